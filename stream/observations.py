@@ -1,0 +1,65 @@
+"""A batch of observations: the Arrow table that moves from sources through the log to models.
+
+`_time`   int64, microseconds since 1970 in UTC. A bare date is its midnight in UTC. Null
+          where the input has no times: the store then stamps rows as they arrive.
+`_key`    string, never null; "" on a stream without keys.
+`_id`     string, never null. Present only where `id` names a column other than the time.
+`x`       float64: the cells of column x that are numbers. Missing is null, never NaN.
+`x:text`  string: the cells of column x that are text. Absent if there are none.
+
+A cell is a number, text or missing whatever its neighbours are, so that how rows are split into
+batches never changes what they mean. User columns cannot collide with the others, because
+`column_name` leaves neither a leading underscore nor a colon.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from betatrail.stream.times import DAY, SECOND, Precision
+
+TIME = "_time"
+KEY = "_key"
+ID = "_id"
+TEXT = ":text"
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+class Reject(NamedTuple):
+    """Input that could not become an observation."""
+
+    place: str  # such as "prices.csv, line 7"
+    reason: str
+    content: str
+
+
+def column_name(heading: str) -> str:
+    """Lower case, with each run of other characters than letters and digits made one `_`."""
+    return re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
+
+
+def cell_columns(batch: pa.Table) -> list[str]:
+    """The names of the columns that hold the user's cells."""
+    return [name for name in batch.column_names if not name.startswith("_")]
+
+
+def no_observations() -> pa.Table:
+    return pa.schema({TIME: pa.int64(), KEY: pa.string()}).empty_table()
+
+
+def concatenate(batches: Iterable[pa.Table]) -> pa.Table:
+    """One batch with the columns of all."""
+    return pa.concat_tables(list(batches) or [no_observations()], promote_options="default")
+
+
+def precision_of(times: Ints) -> Precision:
+    if not (times % DAY).any():
+        return Precision.DATE
+    return Precision.MICROSECOND if (times % SECOND).any() else Precision.SECOND
