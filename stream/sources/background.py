@@ -9,6 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+READER = "betatrail-reader"  # the name of the threads
 TICK = 0.1  # seconds between looks at the stop signal
 BACKLOG = 1024  # items read ahead
 
@@ -20,7 +21,10 @@ class Stopped(Exception):
 def arrivals(
     items: Generator[T, None, None], stop: Event, patience: float = float("inf")
 ) -> Generator[list[T], None, None]:
-    """Lists of the items that came since the last list, until `patience` seconds pass with none."""
+    """Lists of the items that came since the last list.
+
+    Once an item has come, `patience` seconds without another end the lists.
+    """
     queue: Queue[T] = Queue(BACKLOG)
     abandoned = Event()
     failures: list[Exception] = []
@@ -38,9 +42,9 @@ def arrivals(
         except Exception as error:
             failures.append(error)
 
-    reader = Thread(target=read, daemon=True)
+    reader = Thread(target=read, name=READER, daemon=True)
     reader.start()
-    deadline = monotonic() + patience
+    deadline = float("inf")
     try:
         while (reader.is_alive() and monotonic() < deadline) or not queue.empty():
             if stop.is_set():

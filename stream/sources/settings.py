@@ -202,6 +202,7 @@ class HttpStream(WebStream):
 
 class SseStream(WebStream):
     source: Literal["sse"] = "sse"
+    event: Text | None = None
     schedule: Schedule = "3s"
 
 

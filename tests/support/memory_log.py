@@ -71,8 +71,8 @@ class MemoryLog:
     def _identity(self, row, may_repeat, seen):
         if self.stream.identity != "content":
             return row[KEY], row[TIME if self.stream.identity == "time" else ID]
-        if not may_repeat:
-            return len(self.observations)
-        content = frozenset(row.items())
+        content = frozenset(cell for cell in row.items() if cell[1] is not None)
         seen[content] += 1
+        while not may_repeat and (content, seen[content]) in self.observations:
+            seen[content] += 1
         return content, seen[content]

@@ -2,11 +2,13 @@ import re
 import subprocess
 import sys
 from datetime import date
+from pathlib import Path
 
 import pytest
 
 from betatrail.stream.errors import InputError
-from betatrail.stream.sources.settings import StreamJoin, parse_stream
+from betatrail.stream.layout import Layout
+from betatrail.stream.sources.settings import SOURCES, StreamJoin, parse_stream
 
 YAHOO = {"source": "yahoo", "symbols": ["SAP.DE"], "base_url": "http://127.0.0.1:9"}
 PUSH = {"source": "push"}
@@ -72,3 +74,10 @@ heavy = "yfinance pandas exchange_calendars httpx confluent_kafka".split()
 assert not [name for name in heavy if name in sys.modules]
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_every_setting_is_documented(source):
+    page = (Path(__file__).parents[3] / "docs" / "sources.md").read_text()
+    names = SOURCES[source].model_fields.keys() - Layout.model_fields.keys()
+    assert [name for name in names if f"`{name}`" not in page] == []
