@@ -38,7 +38,11 @@ def assemble(
 
     `labels` names the columns behind KEY and ID; `notations` those that become cells.
     """
-    columns = {TIME: times, KEY: pa.repeat(pa.scalar("", pa.string()), len(times))}
+    offsets = pa.py_buffer(np.zeros(len(times) + 1, np.int32))
+    columns = {
+        TIME: times,
+        KEY: pa.StringArray.from_buffers(len(times), offsets, pa.py_buffer(b"")),
+    }
     for role in (KEY, ID):
         if name := labels.get(role):
             columns[role] = raw.as_text(chunk.column(name))

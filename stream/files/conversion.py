@@ -65,6 +65,7 @@ class Conversion:
     ) -> None:
         self.source, self.layout, self.needed = source, layout, needed
         self.only_needed = only_needed
+        self.is_following = known is not None
         self.known = known = known if known and known["has_rows"] else None
         sample = headings.stack_tickers(source.sample)
         self.names = dict.fromkeys([*filter(None, map(headings.field_of, source.header))])
@@ -82,8 +83,10 @@ class Conversion:
         self.roles = {name for name in (*time_columns, *self.labels.values()) if name}
 
         self.date_format = layout.date_format or (known and known["date_format"])
-        if self.timing and not self.date_format:
+        if self.timing and not self.date_format and known is None:
             self.date_format = counted_in(self.timing.cells(sample))
+            if self.date_format == "epoch" and not source.header:
+                self.date_format = None  # as for pushed events, each time is read by itself
         self.order = OrderVotes()
         self.midnights = known["midnights_are_dates"] if known else True
         self.decimals: defaultdict[str, DecimalVotes] = defaultdict(DecimalVotes)
@@ -91,8 +94,7 @@ class Conversion:
         self.given: Notation | None = layout.decimal or (None if source.header else "plain")
         self.settled = known["decimals"] if known else {}
         self._observe_numbers(sample, set(sample.columns) - self.roles)
-        verdicts = {votes.verdict for votes in self.decimals.values()} | {*self.settled.values()}
-        marks = verdicts - {None, "plain"}
+        marks = set(self._marks().values())
         self.neighbours = marks.pop() if len(marks) == 1 else None
         self._read_times(sample, self.formats(), observe=True)
 
@@ -104,7 +106,16 @@ class Conversion:
 
     def formats(self) -> Formats:
         notations = {name: self._notation(name) for name in self.cell_names if not self.given}
-        return Formats(self.date_format or self.order.order, self.midnights, notations)
+        default = None if self.source.header else dates.EVENT
+        return Formats(self.date_format or self.order.order or default, self.midnights, notations)
+
+    def _marks(self) -> dict[str, Notation]:
+        """The decimal marks that columns of numbers have shown."""
+        return {
+            name: votes.verdict
+            for name, votes in self.decimals.items()
+            if votes.verdict and not votes.is_wordy
+        } | self.settled
 
     def _notation(self, name: str) -> Notation:
         points_expected = self.source.separator == "," or self.source.kind in ("parquet", "frame")
@@ -123,10 +134,12 @@ class Conversion:
             wanted.add(next(iter(self.names)))  # where a row of totals has its label
         plain = {name for name in names if (self.given or formats.notations[name]) == "."}
         room = limits.REJECTS
+        for name in names if observe and not self.given else ():
+            self.decimals[name].recount()
         for chunk in map(headings.stack_tickers, self.source.chunks(wanted, plain - self.roles)):
             if not self.source.header:
                 self.names |= dict.fromkeys(chunk.columns)
-                if len(self.names) > limits.COLUMNS:
+                if len(self.names) > limits.COLUMNS and not self.is_following:
                     raise InputError(f"its records have over {limits.COLUMNS:,} fields in all.")
                 names = self.cell_names
             if observe:
@@ -161,7 +174,7 @@ class Conversion:
 
     def _totals(self, chunk: raw.Chunk) -> list[Flaw]:
         """Without times, only its label gives away a last row that sums the others."""
-        if self.source.kind not in ("csv", "workbook") or self.known or len(chunk.lines) < 2:
+        if self.source.kind not in ("csv", "workbook") or self.is_following:
             return []
         labels = chunk.column(next(iter(self.names)))
         if not raw.matches(raw.as_text(labels[-1:]), TOTALS).any():
@@ -197,8 +210,6 @@ class Conversion:
                 )
 
     def dialect(self, *, has_rows: bool) -> Dialect:
-        verdicts = {name: votes.verdict for name, votes in self.decimals.items()}
-        marks = {name: mark for name, mark in verdicts.items() if mark in (".", ",") and mark}
         return Dialect(
             kind=self.source.kind,
             separator=self.source.separator,
@@ -209,5 +220,5 @@ class Conversion:
             clock=self.timing.clock if self.timing else None,
             date_format=self.date_format or (self.order.order and self.order.verdict),
             midnights_are_dates=self.midnights,
-            decimals=marks | self.settled,
+            decimals=self._marks(),
         )

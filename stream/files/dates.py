@@ -1,7 +1,8 @@
 """Times as people write them, read a column at a time.
 
 A format is a strptime pattern; "dmy" or "mdy" for the order in 01/02/2024; "epoch", "year" or
-"serial" for what numbers count; or None, which reads only what can mean one thing.
+"serial" for what numbers count; None, which reads only text that can mean one thing; or
+EVENT, which also takes numbers for epoch times.
 """
 
 import re
@@ -22,6 +23,7 @@ from betatrail.stream.times import DAY, SECOND
 UNREADABLE = NO_ZONE = np.iinfo(np.int64).min
 EARLIEST, LATEST = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999
 SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
+EVENT = "event"
 COUNTS = {"year": (1_000, 3_000), "serial": (10_000, 80_000), "epoch": (-1e19, 1e19)}
 
 MONTH_NAMES = (
@@ -38,7 +40,7 @@ OFFSET = r"(?P<sign>[+-])(?P<zone_hour>[01]?\d):?(?P<zone_minute>[0-5]\d)?"
 ZONE = rf"(?P<zone>{'|'.join(ZONE_HOURS)})?(?:{OFFSET})?"
 CLOCK = (
     r"(?:(?:[t_:]|,? +)(?P<hour>\d\d?)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)"
-    rf"(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?(?: ?uhr)? ?{ZONE})?"
+    rf"(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?(?: ?uhr)? ?{ZONE}(?: utc| \(.*\))?)?"
 )
 YEAR, MONTH, DAY_OF_MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
 FULL_YEAR, NAME, WEEKDAY = r"(?P<year>\d{4})", r"(?P<name>\pL{3,9})\.?", r"(?:\pL{2,10}\.?,? )?"
@@ -47,6 +49,7 @@ SELF_EVIDENT = (
     rf"{WEEKDAY}{DAY_OF_MONTH}(?:\.|st|nd|rd|th)?[-/ ]?{NAME}[-/ ,]*{YEAR}{CLOCK}",
     rf"{WEEKDAY}{NAME}[-/ ]+{DAY_OF_MONTH}(?:st|nd|rd|th)?[-/ ,]+{YEAR}{CLOCK}",
     rf"{FULL_YEAR}[-/ ]{NAME}[-/ ]{DAY_OF_MONTH}{CLOCK}",
+    rf"{WEEKDAY}{NAME} +{DAY_OF_MONTH}{CLOCK} {FULL_YEAR}",
     rf"{FULL_YEAR}[-/m]{MONTH}",
     rf"{MONTH}[-/]{FULL_YEAR}",
     rf"{FULL_YEAR}[- ]?(?P<name>q[1-4]|\pL{{3,9}})",
@@ -88,6 +91,8 @@ class Stamps(NamedTuple):
 def read_stamps(column: pa.Array, date_format: str | None) -> Stamps:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_typed(column)
+    if date_format == EVENT:
+        return _from_events(column)
     if date_format in COUNTS:
         return _from_counts(column, date_format)
     if date_format in (None, *ORDERED) and (iso := _from_iso(column)):
@@ -121,7 +126,7 @@ def in_utc(stamps: Stamps, zone: str | None, *, midnights_are_dates: bool) -> In
         times = np.where(offset == NO_ZONE, np.where(early == late, early, UNREADABLE), times)
     if midnights_are_dates and times is not wall:
         times = np.where(wall % DAY == 0, wall, times)
-    sound = stamps.readable & (times >= EARLIEST) & (times <= LATEST)
+    sound = stamps.readable if times is wall else stamps.readable & Stamps(times, 0).readable
     return times if sound.all() else np.where(sound, times, UNREADABLE)
 
 
@@ -161,6 +166,21 @@ def _from_iso(column: pa.Array) -> Stamps | None:
     return None
 
 
+def _from_events(column: pa.Array) -> Stamps:
+    """A number is an epoch time unless it spells a date, as 20240131 does."""
+    if column.null_count == len(column):
+        return Stamps(np.full(len(column), UNREADABLE), 0)
+    if column.type in (pa.int64(), pa.float64()):
+        counts = column.to_numpy(False)
+        if (((counts > 1e8) & (counts < 1e11)) | ((counts > 1e12) & (counts < 1e13))).all():
+            return _from_counts(column, "epoch")  # no date has as many digits as these
+    spelled = read_stamps(column, None)
+    if spelled.readable.all():
+        return spelled
+    wall = np.where(spelled.readable, spelled.wall, _from_counts(column, "epoch").wall)
+    return Stamps(wall, np.where(spelled.readable, spelled.offset, 0), spelled.text)
+
+
 def read_counts(column: pa.Array) -> Floats:
     """A time column's numbers, with NaN for other cells. Nanoseconds become microseconds."""
     if pa.types.is_integer(column.type):
@@ -198,7 +218,7 @@ def _patterns(date_format: str | None) -> tuple[str, ...]:
         return (ORDERED[date_format], *SELF_EVIDENT, *COMPACT)
     spelled = date_format.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
     codes = re.findall("%(.?)", spelled)
-    if not {"Y", "y"} & set(codes) or set(codes) - set(CODES):
+    if not {"Y", "y"} & set(codes) or set(codes) - set(CODES) or len(set(codes)) < len(codes):
         raise InputError(
             f"{date_format!r} is not a date format. Give a year among the codes "
             f"%{' %'.join(CODES)}, as in %d/%m/%Y, or one of {', '.join([*ORDERED, *COUNTS])}."
@@ -229,7 +249,7 @@ def _from_fields(fields: pa.StructArray) -> tuple[Ints, Ints]:
 
     def look_up(name: str, table: dict[str, int]) -> Ints:
         places = pc.index_in(groups.get(name, absent), pa.array(list(table)))
-        return np.array([*table.values(), 0])[places.fill_null(len(table)).to_numpy()]
+        return np.take([*table.values(), 0], np.asarray(places.fill_null(len(table))))
 
     year = number("year")
     year = np.where(length("year") == 2, year + np.where(year < 69, 2000, 1900), year)
@@ -250,4 +270,4 @@ def _from_fields(fields: pa.StructArray) -> tuple[Ints, Ints]:
 
 def _month_start(year: Ints, month: Ints | int) -> Ints:
     months = (year - 1970) * 12 + month - 1
-    return months.astype("datetime64[M]").astype("datetime64[us]").astype(np.int64)
+    return np.asarray(months.astype("datetime64[M]").astype("datetime64[us]"), np.int64)

@@ -184,7 +184,7 @@ class Table:
 def _may_have_blank_rows(columns: Collection[pa.Array]) -> bool:
     if any(column.type == pa.float64() and not column.null_count for column in columns):
         return False
-    empty = np.True_
+    empty = np.ones(1, bool)
     for column in columns:
         is_text = column.type == pa.string()
         empty = empty & (~raw.matches(column, r"\S") if is_text else np.asarray(column.is_null()))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.files import limits, raw
+from betatrail.stream.files.numbers import MISSING
 from betatrail.stream.files.timing import CERTAIN_NAMES, HINT
 from betatrail.stream.observations import column_name
 
@@ -23,7 +24,8 @@ DATE = re.compile(
     r"|\d\d? \w{3,9} \d{4}|\w{3,9} \d\d?, \d{4})"
 )
 NUMBER = re.compile(r"\W{0,3}\d[\d.,'\s]*([eE][+-]?\d+|[KMB])?\W{0,2}")
-Rows = Sequence[Sequence[str]]
+VALUE = re.compile(f"{NUMBER.pattern}|{MISSING}")
+Rows = Sequence[list[str]]
 
 
 def find_header(rows: Rows) -> tuple[list[str], int]:
@@ -34,63 +36,75 @@ def find_header(rows: Rows) -> tuple[list[str], int]:
         raise InputError("the file is empty.")
     if stacked := _ticker_header(rows[filled[0] :]):
         return stacked[0], filled[0] + stacked[1]
-    start, is_dated = _first_data_row(rows, filled)
+    start, dated = _first_data_row(rows, filled)
     above = [index for index in filled if index < start]
-    if not above and (is_dated or not _words(rows[start])):
+    if not above and (dated or not _words(rows[start])):
         return unique_names([f"column {n + 1}" for n in range(max(map(len, rows)))]), start
 
     def merit(index: int) -> tuple[int, bool, bool, int]:
-        words = _words(rows[index])
+        """A header has more names than a title, and comes before a row of units."""
+        row, words = rows[index], _words(rows[index])
         touches_data = all(map(any, rows[index:start]))
-        names_time = any(HINT.search(word) for word in words)
-        width = len(set(filter(None, rows[index]))) if names_time and touches_data else len(words)
-        return width + (not rows[index][0]), touches_data, names_time, -index
+        names_time = any(map(HINT.search, words))
+        width = (
+            len(set(filter(None, row)))
+            if dated and _names_dates(row) and touches_data
+            else len(words)
+        )
+        return width + (not row[0] and bool(words)), touches_data, names_time, -index
 
     at = max(above, key=merit, default=start)
-    has_notes = is_dated and at + 1 < start and not any(map(NUMBER.fullmatch, rows[at + 1]))
-    start = start if has_notes else at + 1
+    has_notes = (
+        dated and _has_numbers(rows[start] + rows[filled[-1]]) and not _has_numbers(rows[at + 1])
+    )
+    start = at + 1
+    if has_notes:  # such as units, between the header and the first date
+        start = next(n for n in filled if n > at and _count(DATE.match, rows[n], dated))
     used = {n for row in rows[start:] for n, cell in enumerate(row) if cell}
     headings = [
-        cell if column_name(cell) else f"column {n + 1}" * (n in used)
+        cell if column_name(cell) else f"column {n + 1}" if n in used or not used else ""
         for n, cell in enumerate(rows[at])
     ]
     return unique_names(headings), start
 
 
 def _words(row: Sequence[str]) -> set[str]:
-    return {
-        cell.lower() for cell in row if cell and not (NUMBER.fullmatch(cell) or DATE.match(cell))
-    }
+    return {cell.lower() for cell in row if not (VALUE.fullmatch(cell) or DATE.match(cell))}
 
 
-def _first_data_row(rows: Rows, filled: list[int]) -> tuple[int, bool]:
-    """The first row with a date, or else numbers, where the later rows have them."""
+def _has_numbers(row: Sequence[str]) -> bool:
+    return any(map(NUMBER.fullmatch, row))
+
+
+def _count(fits: Callable[[str], object], row: Sequence[str], places: list[int]) -> int:
+    return sum(bool(fits(row[place])) for place in places if place < len(row))
+
+
+def _first_data_row(rows: Rows, filled: list[int]) -> tuple[int, list[int]]:
+    """The first row with dates, or else numbers, where later rows have them; and the dates' places.
+
+    Details of the export, such as "Created,2024-01-31", look like data but precede the header.
+    """
     later = [rows[index] for index in filled[len(filled) // 2 :]]
-    columns = [list(filter(None, cells)) for cells in zip_longest(*later)]
     width = Counter(map(len, later)).most_common(1)[0][0]
-    for fits, is_dated in ((DATE.match, True), (NUMBER.fullmatch, False)):
-        typical = [
+    named = (n for n in filled[:30] if len(rows[n]) >= width and _names_dates(rows[n]))
+    for fits, earliest in ((DATE.match, next(named, -1) + 1), (NUMBER.fullmatch, 0)):
+        columns = zip_longest(*later, fillvalue="")
+        places = [
             n
             for n, cells in enumerate(columns)
-            if 2 * sum(fits(cell) is not None for cell in cells) > len(later)
+            if 2 * sum(map(bool, map(fits, cells))) > len(later)
         ]
-        for index in filled if typical else ():
+        for index in filled if places else ():
             row = rows[index]
-            found = sum(n < len(row) and fits(row[n]) is not None for n in typical)
-            is_label = row[0].endswith(":") or 2 * sum(map(bool, row)) < min(width, 6)
-            if 2 * found >= len(typical) and not is_label and not _heads_rows(rows, index, typical):
-                return index, is_dated
-    widest = next(index for index in filled if len(rows[index]) >= width)
-    return widest + 1, False
+            is_detail = row[0].endswith(":") or 2 * sum(map(bool, row)) < min(width, 6)
+            if index >= earliest and not is_detail and 2 * _count(fits, row, places) > len(places):
+                return index, places if fits == DATE.match else []
+    return next(index for index in filled if len(rows[index]) >= width) + 1, []
 
 
-def _heads_rows(rows: Rows, index: int, typical: list[int]) -> bool:
-    """Whether a row that looks like data is a detail of the export, above the real header."""
-    if any(column_name(cell) in CERTAIN_NAMES for row in rows[:index] for cell in row[:1]):
-        return False
-    names = (set(map(column_name, row)) for row in rows[index + 1 : index + 10])
-    above = {column_name(cell) for row in rows[:index] for cell in row}
-    return any(row & set(CERTAIN_NAMES) - above and len(row) > len(typical) for row in names)
+def _names_dates(row: Sequence[str]) -> bool:
+    return any(column_name(cell) in CERTAIN_NAMES for cell in row) and not any(map(DATE.match, row))
 
 
 def _ticker_header(rows: Rows) -> tuple[list[str], int] | None:
@@ -102,10 +116,8 @@ def _ticker_header(rows: Rows) -> tuple[list[str], int] | None:
     if not names_index and {rows[0][0], rows[1][0]} != {"Price", "Ticker"}:
         return None
     header = ticker_names(rows[0][1:], rows[1][1:])
-    return header and (
-        [column_name(rows[2][0]) if names_index else "date", *header],
-        2 + names_index,
-    )
+    index = column_name(rows[2][0]) if names_index else "date"
+    return ([index, *header], 2 + names_index) if header else None
 
 
 def ticker_names(upper: Sequence[str], lower: Sequence[str]) -> list[str] | None:

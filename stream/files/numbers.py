@@ -14,6 +14,7 @@ Notation = Literal[".", ",", "plain", "either"]
 
 MISSING = r"(?i:[+-]?nan|null|#?n/a|na|<na>|\\N|\.|-{0,2}|[–—])"
 PLAIN = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
+INTEGER = r"[+-]?(?:\d+|(?i:inf|infinity))"
 POWERS = {"%": -2, "k": 3, "K": 3, "Tsd": 3, "M": 6, "Mio": 6, "B": 9, "bn": 9, "Mrd": 9, "T": 12}
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|JPY)"
 SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
@@ -49,9 +50,7 @@ def read_cells(column: pa.Array, notation: Notation) -> tuple[pa.Array, pa.Array
 
 
 def _read_text(text: pa.Array, notation: Notation) -> tuple[pa.Array, pa.Array]:
-    plain = (
-        PLAIN if notation in (".", "plain") else PLAIN.replace(r"\.?", "").replace(r"|\.\d+", "")
-    )
+    plain = PLAIN if notation in (".", "plain") else INTEGER
     is_plain = pc.match_substring_regex(text, f"^{plain}$")
     numbers = raw.blank(text, pc.invert(is_plain)).cast(pa.float64())
     rest = raw.blank(text, pc.or_(is_plain, pc.match_substring_regex(text, f"^{MISSING}$")))
@@ -91,12 +90,17 @@ class DecimalVotes:
         self.examples: dict[str, tuple[int, str]] = {}  # the first vote for each mark
         self.doubts: dict[str, tuple[int, str]] = {}  # the first 1.234, and the first 1,234
 
+    def recount(self) -> None:
+        """Start another pass over the column, in which no cell may vote a second time."""
+        self.votes.clear()
+        self.numbers = self.words = 0
+
     def observe(self, column: pa.Array, lines: Ints) -> None:
         typed, text = raw.split(column)
         if typed is not None:
             self.numbers += len(typed) - typed.null_count
         if text is None:
-            if self.votes["."]:  # the CSV parser has read a whole block with points
+            if "." in self.examples:  # the CSV parser has read a whole block with points
                 self.votes["."] += len(column)
             return
         point, comma = (raw.matches(text, WRITTEN[mark]) for mark in ".,")
@@ -115,6 +119,10 @@ class DecimalVotes:
                     firsts.setdefault(mark, (int(lines[row]), text[row].as_py()))
 
     @property
+    def is_wordy(self) -> bool:
+        return self.words > self.numbers
+
+    @property
     def is_mixed(self) -> bool:
         """A stray cell in the other notation is junk; more than that is a second notation."""
         fewer, more = sorted((self.votes["."], self.votes[","]))
@@ -123,7 +131,7 @@ class DecimalVotes:
     @property
     def verdict(self) -> Notation | None:
         """What the column settles by itself."""
-        if self.words > self.numbers:
+        if self.is_wordy and not self.votes[","] and not self.doubts:
             return "plain"  # among words, 1B is a seat and not a billion
         if self.is_mixed or not self.votes.total():
             return None

@@ -4,7 +4,6 @@ import glob
 import os
 import sys
 from dataclasses import replace
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias, cast
@@ -50,9 +49,13 @@ def open_source(source: Input, layout: Layout, scratch: Scratch) -> raw.Source:
 
 
 def _open_text(path: Path, layout: Layout) -> raw.Source:
-    opener = partial(path.open, "rb")
+    def opener() -> IO[bytes]:
+        return path.open("rb")
+
     with opener() as file:
         start = file.read(unpacking.HEAD_BYTES)
+    if b"\0" in start[:16]:
+        raise InputError(unpacking.NOT_TEXT)
     if objects.ARRAY.match(start):
         return objects.open_document(opener)
     if objects.LINES.match(start):

@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from betatrail.stream.observations import Bools, Ints
 
@@ -129,12 +130,14 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def _tidy(text: pa.Array) -> pa.Array:
-    """Trimmed, and with one spelling for each accented letter."""
+    """Trimmed, fit for any database, and with one spelling for each accented letter."""
     text = pc.utf8_trim_whitespace(text)
+    if not characters(text).all():
+        text = pc.replace_substring(text, "\0", "\\x00")
     return text if characters(text).max(initial=0) < 0x80 else pc.utf8_normalize(text, "NFC")
 
 
-def characters(text: pa.Array) -> np.ndarray[Any, np.dtype[np.uint8]]:
+def characters(text: pa.Array) -> NDArray[np.uint8]:
     """All the bytes behind a text column, for checks far quicker than one per cell."""
     return np.frombuffer(text.buffers()[2] or b"", np.uint8)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.files import delimited, limits, objects, raw, unpacking
-from betatrail.stream.files.conversion import Conversion, Dialect, Formats, LineError
+from betatrail.stream.files.conversion import Conversion, Dialect, LineError
 from betatrail.stream.files.opening import Input, name_of, open_source
 from betatrail.stream.files.spool import Scratch, Spool, in_batches
 from betatrail.stream.layout import Layout
@@ -131,8 +131,8 @@ def _explained(name: str, scratch: Scratch) -> Iterator[None]:
 class Survey:
     """One pass over the input: its counts, its order, and its observations."""
 
-    def __init__(self, conversion: Conversion, formats: Formats, scratch: Scratch, observe: bool):
-        self.conversion, self.formats, self.scratch = conversion, formats, scratch
+    def __init__(self, conversion: Conversion, scratch: Scratch, *, observe: bool) -> None:
+        self.conversion, self.formats, self.scratch = conversion, conversion.formats(), scratch
         self.rows = self.rejected = 0
         self.faults: list[raw.Fault] = []
         self.precision = Precision.DATE
@@ -142,7 +142,7 @@ class Survey:
         source = conversion.source
         self.spool = None if source.kind == "parquet" else Spool(scratch)
         skip = [] if self.spool else [n for n, c in source.sample.columns.items() if _is_number(c)]
-        for table, faults, rejected in conversion.convert(formats, observe=observe, skip=skip):
+        for table, faults, rejected in conversion.convert(self.formats, observe=observe, skip=skip):
             self.rows += len(table)
             self.rejected += rejected
             self.faults += faults
@@ -162,6 +162,7 @@ class Survey:
 
     def check_rejects(self) -> None:
         if self.rejected > min(self.rows, limits.REJECTS):
+            # Reasons start with the value, so their ends tell their kind.
             reasons = [fault.reason[-20:] for fault in self.faults[: raw.SAMPLE_ROWS]]
             typical = self.faults[reasons.index(max(set(reasons), key=reasons.count))]
             raise LineError(
@@ -200,7 +201,7 @@ def _survey(conversion: Conversion, scratch: Scratch) -> Survey:
     The first pass does not look closely at blocks of plain numbers, so the second votes too.
     """
     for observe in (True, True, False):
-        survey = Survey(conversion, conversion.formats(), scratch, observe)
+        survey = Survey(conversion, scratch, observe=observe)
         if survey.formats == conversion.formats():
             break
     return survey

@@ -19,7 +19,7 @@ def read_records(records: Sequence[Any], layout: Layout) -> tuple[pa.Table, dict
     """One row per readable record, in the given order, and the reason for each other index."""
     chunk = to_chunk(records, np.arange(len(records)))
     cells, spent = _time_cells(chunk, layout)
-    stamps = _read_stamps(cells, layout.date_format)
+    stamps = dates.read_stamps(cells, layout.date_format or dates.EVENT)
     micros = dates.in_utc(stamps, layout.timezone, midnights_are_dates=False)
     if layout.time is None and cells.null_count:
         untimed = np.asarray(cells.is_null())
@@ -60,19 +60,3 @@ def _time_cells(chunk: raw.Chunk, layout: Layout) -> tuple[pa.Array, list[str]]:
     for name, rows in used.items():
         chunk.columns[name] = raw.blank(texts[name], rows)
     return cells, [name for name in used if chunk.columns[name].null_count == len(cells)]
-
-
-def _read_stamps(cells: pa.Array, date_format: str | None) -> dates.Stamps:
-    """Without a format, a number is an epoch time unless it spells a date as 20240131 does."""
-    if cells.null_count == len(cells):
-        return dates.Stamps(np.full(len(cells), dates.UNREADABLE), 0)
-    if date_format is None and cells.type in (pa.int64(), pa.float64()):
-        counts = cells.to_numpy(False)
-        if (((counts > 1e8) & (counts < 1e11)) | ((counts > 1e12) & (counts < 1e13))).all():
-            return dates.read_stamps(cells, "epoch")  # no date has so many digits
-    spelled = dates.read_stamps(cells, date_format)
-    if date_format or spelled.text is None or spelled.readable.all():
-        return spelled
-    counted = dates.read_stamps(cells, "epoch")
-    wall = np.where(spelled.readable, spelled.wall, counted.wall)
-    return dates.Stamps(wall, np.where(spelled.readable, spelled.offset, 0))

@@ -12,7 +12,7 @@ from betatrail.stream.files import limits, raw
 from betatrail.stream.observations import TEXT, TIME, concatenate
 
 MEMORY_BYTES = 64 * limits.MB
-SORT_MEMORY = "300MB"
+SORT_MEMORY = "200MB"
 
 
 class Scratch:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from betatrail.stream.files import dates, raw
 from betatrail.stream.files.numbers import MISSING
 from betatrail.stream.layout import Layout
-from betatrail.stream.observations import Ints
+from betatrail.stream.observations import Bools, Ints
 
 USUAL_NAMES = ("timestamp", "datetime", "time", "date")
 CERTAIN_NAMES = ("timestamp", "datetime", "date_time", "date", "datum", "zeitstempel")
@@ -19,6 +19,7 @@ LIKELY_NAMES = ("time", "zeit", "ts", "t", "ds", "dt", "day", "month", "year", "
 HINT = re.compile(r"date|datum|time|zeit|epoch|unix|created|(^|_)(ts|at)($|_)")
 CLOCK_NAME = re.compile(r"((gmt|utc|local)_)?(time|hour|clock|zeit|uhrzeit)(_(gmt|utc|of_day))?")
 CLOCK = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m|uhr)? ?(z|utc|[+-][\d:]+)?$"
+VERSION = r"^\d\.\d\d?\.\d\d?$"  # 1.2.10 is seldom a day in February
 RECENT_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 
 
@@ -32,38 +33,53 @@ class Timing(NamedTuple):
 
 
 def with_clock(days: pa.Array, clock: pa.Array) -> pa.Array:
-    days_text = pc.replace_substring_regex(raw.as_text(days), r"[ T]00:00:00(\.0+)?$", "")
-    return pc.utf8_rtrim_whitespace(pc.binary_join_element_wise(days_text, raw.as_text(clock), " "))
+    clock = raw.as_text(clock)
+    clock = pc.if_else(pc.ascii_is_decimal(clock), pc.utf8_lpad(clock, len("093000"), "0"), clock)
+    return pc.binary_join_element_wise(_without_midnight(days), clock, " ")
+
+
+def _without_midnight(days: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(raw.as_text(days), r"[ T]00:00:00(\.0+)?$", "")
 
 
 def find_timing(sample: raw.Chunk, layout: Layout, needed: Collection[str]) -> Timing | None:
+    """The layout's time column, or else the best named of those that hold times."""
     columns = {name: _filled(column) for name, column in sample.columns.items()}
-    clocks = [name for name in columns if CLOCK_NAME.fullmatch(name) and _is_clock(columns[name])]
+    clocks = [name for name in columns if CLOCK_NAME.fullmatch(name) and _is_clock(name, columns)]
 
     def holds_times(name: str) -> bool:
         column = columns[name]
+        if name in CERTAIN_NAMES:
+            return True  # if it cannot be read, a refusal is better than the order of the rows
         if not len(column):
-            return name in CERTAIN_NAMES or (name == "time" and not len(sample.lines))
-        if not _mostly(np.isfinite(dates.read_counts(column))):
-            formats = [layout.date_format] if layout.date_format else list(dates.ORDERED)
-            return name in CERTAIN_NAMES or any(_reads(column, format_) for format_ in formats)
-        return name in CERTAIN_NAMES or (name not in needed and _counts_time(name, column, layout))
-
-    def rank(name: str) -> tuple[int, bool]:
-        names = (*USUAL_NAMES, *CERTAIN_NAMES)
-        is_coarse = name in ("year", "jahr", "month")
-        return names.index(name) if name in names else len(names) + is_coarse, not HINT.search(name)
+            return name == "time" and not len(sample.lines)
+        if name in ("year", "jahr") and {"month", "monat", "quarter"} & set(columns):
+            return False  # only a part of the time
+        if _mostly(np.isfinite(dates.read_counts(column))):
+            return name not in needed and _counts_time(name, column, layout)
+        if not HINT.search(name) and raw.matches(raw.as_text(column), VERSION).all():
+            return False
+        if name == "time" and _mostly(raw.matches(raw.as_text(column), r"\d{4}")):
+            return True
+        formats = [layout.date_format] if layout.date_format else list(dates.ORDERED)
+        return any(_reads(column, date_format) for date_format in formats)
 
     name = layout.time
     if name is None or name in clocks:
-        candidates = sorted(set(columns) - {*clocks, layout.key}, key=list(columns).index)
-        name = next(filter(holds_times, sorted(candidates, key=rank)), name)
+        candidates = [other for other in columns if other not in (*clocks, layout.key)]
+        name = next(filter(holds_times, sorted(candidates, key=_rank)), name)
     if name is None:
         return None
-    if name not in clocks and clocks and name in columns:
-        has_clock = raw.matches(with_clock(columns[name], pa.repeat("", len(columns[name]))), ":")
-        return Timing(name, None if has_clock.any() or counted_in(columns[name]) else clocks[0])
-    return Timing(name, None)
+    if not clocks or name in clocks or name not in columns or counted_in(columns[name]):
+        return Timing(name, None)
+    has_clock = raw.matches(_without_midnight(columns[name]), ":").any()
+    return Timing(name, None if has_clock else clocks[0])
+
+
+def _rank(name: str) -> tuple[int, bool]:
+    names = (*USUAL_NAMES, *CERTAIN_NAMES)
+    is_coarse = name in ("year", "jahr", "month")
+    return names.index(name) if name in names else len(names) + is_coarse, not HINT.search(name)
 
 
 def counted_in(column: pa.Array) -> str | None:
@@ -79,6 +95,8 @@ def counted_in(column: pa.Array) -> str | None:
 
 def _counts_time(name: str, column: pa.Array, layout: Layout) -> bool:
     """Numbers are taken for times only if both their name and their size say so."""
+    if name == "column_1":  # an index without a heading
+        return counted_in(column) is None
     if name not in LIKELY_NAMES and not HINT.search(name):
         return False
     if layout.date_format:
@@ -99,17 +117,21 @@ def _filled(column: pa.Array) -> pa.Array:
     return column.filter(pc.invert(pc.match_substring_regex(text, f"^{MISSING}$")))
 
 
-def _is_clock(column: pa.Array) -> bool:
-    text = raw.as_text(column)
-    is_packed = raw.matches(text, r"^([01]\d|2[0-3])[0-5]\d[0-5]\d$")
-    return _mostly(raw.matches(text, CLOCK)) or bool(len(text) and is_packed.all())
+def _is_clock(name: str, columns: dict[str, pa.Array]) -> bool:
+    """A time of day is 9:30, or 93000 beside a date such as 20240131."""
+    text = raw.as_text(columns[name])
+    if "date" in columns and _mostly(raw.matches(raw.as_text(columns["date"]), r"^\d{8}$")):
+        return bool(
+            raw.matches(text, rf"{CLOCK}|^\d{{1,6}}$").all() and raw.matches(text, r":|\d{5}").any()
+        )
+    return _mostly(raw.matches(text, CLOCK))
 
 
 def _reads(column: pa.Array, date_format: str) -> bool:
     return _mostly(dates.read_stamps(column, date_format).readable)
 
 
-def _mostly(found: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]) -> bool:
+def _mostly(found: Bools) -> bool:
     return bool(2 * found.sum() > len(found))
 
 

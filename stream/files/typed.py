@@ -102,14 +102,15 @@ def open_frame(frame: "pd.DataFrame") -> raw.Source:
 
 
 def open_workbook(path: Path, sheet: str | None) -> raw.Source:
-    """The named sheet, or the first that holds a table."""
+    """The named sheet, or the first that is not empty."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(f"it has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
-            sheets = map(book.get_sheet_by_name, [sheet] if sheet else book.sheet_names)
+            names = [sheet] if sheet else book.sheet_names
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             found = next((candidate for candidate in sheets if candidate.height), None)
             rows = found.to_python(skip_empty_area=False) if found else []
     except CalamineError as error:

@@ -9,6 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from math import inf
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +20,11 @@ from betatrail.stream.files import limits
 from betatrail.stream.files.spool import Scratch
 
 HEAD_BYTES = 1 << 17
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # in order of preference
+NOT_TEXT = (
+    "it is not CSV, JSON, Parquet or a workbook. If it is text, name its encoding with "
+    "--encoding (the setting encoding)."
+)
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 ZIP, OLD_WORKBOOK, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 
@@ -94,13 +99,11 @@ def detect_encoding(path: Path) -> str:
         head = file.read(HEAD_BYTES)
     if len(head) == HEAD_BYTES:
         head = head.rstrip(bytes(range(0x80, 0x100)))  # half a character would spoil the guess
-    best = from_bytes(head, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False).best()
-    if best is None:
-        raise InputError(
-            "it is not CSV, JSON, Parquet or a workbook. If it is text, name its encoding "
-            "with --encoding (the setting encoding)."
-        )
-    return best.encoding
+    # Columns of figures look like noise to it, so every encoding that fits is kept.
+    fitting = from_bytes(head, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    if not fitting:
+        raise InputError(NOT_TEXT)
+    return min((match.encoding for match in fitting), key=ENCODINGS.index)
 
 
 def decode(data: bytes, encoding: str = "utf-8") -> str:
