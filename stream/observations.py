@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from betatrail.stream.times import DAY, SECOND, Precision
@@ -57,6 +58,32 @@ def no_observations() -> pa.Table:
 def concatenate(batches: Iterable[pa.Table]) -> pa.Table:
     """One batch with the columns of all."""
     return pa.concat_tables(list(batches) or [no_observations()], promote_options="default")
+
+
+def learning_order(batch: pa.Table, keys: Ints) -> Ints:
+    """By key number, then time, then id, then as given. Ids that are whole numbers sort as numbers."""
+    order = keys.argsort(kind="stable")
+    is_new_key, steps = np.diff(keys[order]) != 0, np.diff(batch[TIME].to_numpy()[order])
+    has_ids = ID in batch.column_names
+    if (is_new_key | (steps > 0 if has_ids else steps >= 0)).all():
+        return order
+    columns = {"key": keys, "time": batch[TIME]}
+    if has_ids:
+        digits = pc.if_else(pc.ascii_is_decimal(batch[ID]), pc.binary_length(batch[ID]), 2**30)
+        columns |= {"digits": digits, "id": batch[ID]}
+    order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]).to_numpy()
+    return order.astype(np.int64)
+
+
+def join_by_time(batch: pa.Table, prefix: str, partner: pa.Table) -> pa.Table:
+    """Add the cells of the partner's last row at each row's very time. Nothing is filled in."""
+    ours, theirs = batch[TIME].to_numpy(), partner[TIME].to_numpy()
+    if not len(theirs):
+        return batch
+    latest = np.maximum(theirs.searchsorted(ours, "right") - 1, 0)
+    joined = partner.select(cell_columns(partner)).take(pa.array(latest, mask=theirs[latest] != ours))
+    added = {f"{prefix}_{name}": joined[name] for name in joined.column_names}
+    return pa.table({name: batch[name] for name in batch.column_names} | added)
 
 
 def precision_of(times: Ints) -> Precision:

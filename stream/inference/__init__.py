@@ -1,0 +1,1 @@
+"""What a state and its recent rows say: posteriors, tests, forecast quality and comparisons."""

@@ -1,0 +1,135 @@
+"""Runs a learner's compiled fold over rows of numbers, for any number of keys."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from betatrail.stream.errors import InputError
+from betatrail.stream.kernels import fold
+from betatrail.stream.kernels.fold import HEADER, LEVELS, VERDICT, whole_lanes
+from betatrail.stream.kernels.lanes import aligned_zeros
+from betatrail.stream.observations import Floats, Ints
+from betatrail.stream.pieces import Continued, Pieces
+from betatrail.stream.ragged import Ragged, ranges
+from betatrail.stream.trajectory import RECORDED
+
+if TYPE_CHECKING:
+    from betatrail.stream.learners.base import Compiled
+
+LARGEST_STACK = 2**28  # floats, which is 2 GiB
+ROWS_PER_THREAD = 20_000
+NO_WINDOW = np.empty(0, np.int64)
+
+
+class Reading(NamedTuple):
+    """One key's state, opened for a report."""
+
+    saved: Ragged
+    header: Floats
+    memo: Floats
+    statistic: Floats  # of all that is remembered
+    posterior: Floats
+
+
+class Engine:
+    """A saved state has three parts: header and memo, the statistic, and the rows in the window."""
+
+    def __init__(
+        self,
+        learner: "Compiled",
+        terms: int,
+        shown: tuple[str, ...] = RECORDED,
+        levels: tuple[float, ...] = LEVELS,
+    ) -> None:
+        self.learner, self.terms = learner, terms
+        self.fold = fold.compile_fold(learner.update)
+        memo, statistic, posterior = map(whole_lanes, learner.sizes(terms))
+        self.statistic_at, self.statistic_size = HEADER + memo, statistic
+        self.width = self.statistic_at + statistic
+        self.row_size = learner.row_size()
+        self.scratch_width = whole_lanes(max(self.row_size, len(VERDICT), statistic, posterior))
+        half_life, self.window = learner.memory()
+        options = [terms, memo, half_life.size, half_life.by_clock]
+        self.options = np.concatenate([options, learner.constants(levels)])
+        self.shown = np.array([VERDICT.index(name) for name in shown], np.int64)
+
+    def run(self, rows: Floats, pieces: Pieces, saved: Ragged) -> tuple[Floats, Ints, Ragged]:
+        """Learn `rows` from each key's saved state.
+
+        Returns a column of output and a step for each row, and the state as each piece ends.
+        """
+        out, states, tails, _ = self._run(rows, pieces, saved)
+        after_last = states[:, fold.STEP].astype(np.int64) + 1
+        return out, ranges(after_last - pieces.lengths, after_last), self.close(states, tails)
+
+    def close(self, states: Floats, tails: Ragged) -> Ragged:
+        head = Ragged.from_matrix(states, 0, self.statistic_at)
+        statistic = Ragged.from_matrix(states, self.statistic_at, self.width)
+        return Ragged.join([head, statistic, tails])
+
+    def read(self, saved: Ragged) -> Reading:
+        _, (state,), _, scratch = self._run(np.empty((self.row_size, 0)), Pieces.of_keys([0]), saved)
+        merged, recent = scratch[3, : self.statistic_size], state[self.statistic_at :]
+        statistic = merged if state[fold.STACKED] else recent
+        return Reading(saved, state[:HEADER], state[HEADER : self.statistic_at], statistic, scratch[2])
+
+    def forecast(self, row: Floats, saved: Ragged) -> Floats:
+        """The shown parts of the verdict on a row whose target is NaN."""
+        return self._run(row[:, None], Pieces.of_keys([1]), saved)[0][2 * self.terms :, 0]
+
+    def open(self, saved: Ragged, pieces: Pieces) -> tuple[Floats, Ragged]:
+        """A row of state for each piece, filled where a key begins; and the rows in each window."""
+        head, statistic, tails = saved.split(3)
+        states = aligned_zeros(len(pieces), self.width)
+        places = pieces.begins_key.nonzero()[0] * self.width
+        head.copy_into(states.ravel(), places)
+        statistic.copy_into(states.ravel(), places + self.statistic_at)
+        return states, tails
+
+    def _run(self, rows: Floats, pieces: Pieces, saved: Ragged) -> tuple[Floats, Floats, Ragged, Floats]:
+        states, tails = self.open(saved, pieces)
+        out = np.empty((2 * self.terms + len(self.shown), rows.shape[1]))
+        continued = Continued.of(rows, pieces, tails)
+        table = np.column_stack([pieces.begins_key, *continued[1:], pieces.offsets[:-1]])
+        window_starts, stack_size = self._plan_windows(continued.rows, table)
+
+        def run_share(share: slice) -> Floats:
+            scratch, stack = aligned_zeros(4, self.scratch_width), np.empty(stack_size)
+            arrays = table[share], states[share], self.options, scratch, stack, self.shown, out
+            self.fold(continued.rows, window_starts, *arrays)
+            return scratch
+
+        first, *others = _shares(pieces)
+        if others:
+            with ThreadPoolExecutor(1 + len(others)) as pool:
+                scratch, *_ = pool.map(run_share, [first, *others])
+        else:
+            scratch = run_share(first)
+        tails = continued.tails(table[:, fold.OLDEST]) if self.window.size else Ragged.empty(len(pieces))
+        return out, states, tails, scratch
+
+    def _plan_windows(self, rows: Floats, table: Ints) -> tuple[Ints, int]:
+        if not self.window.size:
+            return NO_WINDOW, 0
+        starts = np.empty(rows.shape[1], np.int64)
+        most = fold.find_window_starts(rows[fold.TIME], table, *self.window, starts)
+        if most * self.statistic_size > LARGEST_STACK:
+            raise InputError(
+                f"A window of this model can hold {LARGEST_STACK // self.statistic_size:,} rows, "
+                f"and this one holds {most:,}. Shorten it, or use half_life."
+            )
+        return starts, most * self.statistic_size
+
+
+def _shares(pieces: Pieces) -> list[slice]:
+    """The pieces, split between the cores where there are keys and rows enough."""
+    rows = int(pieces.offsets[-1])
+    if rows < 2 * ROWS_PER_THREAD:
+        return [slice(None)]
+    threads = min(os.cpu_count() or 1, rows // ROWS_PER_THREAD)
+    beginnings = np.append(pieces.begins_key.nonzero()[0], len(pieces))
+    cuts = beginnings[pieces.offsets[beginnings].searchsorted(np.arange(threads) * rows // threads)]
+    return [slice(a, b) for a, b in pairwise(sorted({0, *cuts.tolist(), len(pieces)}))]

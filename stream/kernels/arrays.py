@@ -1,0 +1,45 @@
+"""Small loops over whole columns.
+
+numpy's own `log` and `exp` differ in the last bit from one processor to the next, and a store
+should verify on another machine. These call the C library.
+"""
+
+import math
+
+from betatrail.stream.kernels.compiler import kernel
+from betatrail.stream.observations import Floats, Ints
+
+
+@kernel
+def logarithms(values: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] = math.log(values[i])
+
+
+@kernel
+def exponentials(values: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] = math.exp(values[i])
+
+
+@kernel
+def log_ratios(new: Floats, old: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        # The difference of near values is exact, where their ratio would lose digits to 1.
+        change = (new[i] - old[i]) / old[i]
+        out[i] = math.log1p(change) if abs(change) < 0.5 else math.log(new[i] / old[i])
+
+
+@kernel
+def copy_runs(source: Floats, starts: Ints, target: Floats, places: Ints, lengths: Ints) -> None:
+    for run in range(len(lengths)):
+        for k in range(lengths[run]):
+            target[places[run] + k] = source[starts[run] + k]
+
+
+@kernel
+def group_rows(codes: Ints, next_place: Ints, order: Ints) -> None:
+    """A stable counting sort; `next_place` starts as each group's first position."""
+    for i in range(len(codes)):
+        order[next_place[codes[i]]] = i
+        next_place[codes[i]] += 1

@@ -1,0 +1,82 @@
+"""Bayesian online change-point detection (Adams and MacKay 2007), over any learner's update.
+
+Each run is the hypothesis that the present regime began at some row. Memory is bounded: a new run
+takes the place of the least probable one that is no longer young.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+from betatrail.stream.kernels.compiler import kernel
+from betatrail.stream.kernels.fold import (
+    CONSTANTS,
+    LOG_SCORE,
+    TERMS,
+    VERDICT,
+    Update,
+    Workspace,
+    copy,
+    fill,
+    read_row,
+)
+from betatrail.stream.observations import Floats, Ints
+
+RUNS, YOUNG = 48, 16
+HAZARD = 1 / 500  # the prior chance of a change at each row
+BORN, LOG_CHANCE, SCORE = range(3)
+
+
+@cache
+def compile_change_scan(update: Update) -> Callable[..., None]:
+    absorb, decay, _, estimate, forecast = update
+
+    def scan(
+        rows: Floats,
+        options: Floats,
+        start: Floats,  # the statistic that a new regime starts from, once scaled by `share`
+        share: float,
+        memo: Floats,
+        statistics: Floats,  # one per run, as are the next two
+        posteriors: Floats,
+        runs: Floats,
+        scratch: Floats,
+        regime_starts: Ints,  # for each row, the most probable first row of its regime
+    ) -> None:
+        terms, constants = int(options[TERMS]), options[CONSTANTS:]
+        row, verdict, own_memo = scratch[0][: len(rows)], scratch[1][: len(VERDICT)], scratch[2][: len(memo)]
+        decay(Workspace(terms, constants, own_memo, posteriors[0]), start, share)
+        for i in range(rows.shape[1]):
+            read_row(row, rows, i)
+            newest, alive = min(i, RUNS - 1), min(i + 1, RUNS)
+            if i >= RUNS:
+                least = math.inf
+                for run in range(RUNS):
+                    if i - runs[run, BORN] > YOUNG and runs[run, LOG_CHANCE] < least:
+                        newest, least = run, runs[run, LOG_CHANCE]
+            runs[newest, BORN], runs[newest, LOG_CHANCE] = i, math.log(HAZARD / (1 - HAZARD))
+            copy(statistics[newest], start)
+
+            is_scored = True
+            for run in range(alive):
+                copy(own_memo, memo)
+                space = Workspace(terms, constants, own_memo, posteriors[run])
+                estimate(space, statistics[run])
+                fill(verdict, math.nan)
+                forecast(space, row, verdict)
+                absorb(space, statistics[run], row)
+                runs[run, SCORE] = verdict[LOG_SCORE]
+                is_scored &= math.isfinite(verdict[LOG_SCORE])
+
+            best = 0
+            for run in range(alive):
+                runs[run, LOG_CHANCE] += runs[run, SCORE] if is_scored else 0.0
+                best = run if runs[run, LOG_CHANCE] > runs[best, LOG_CHANCE] else best
+            peak, total = runs[best, LOG_CHANCE], 0.0
+            for run in range(alive):
+                total += math.exp(runs[run, LOG_CHANCE] - peak)
+            for run in range(alive):
+                runs[run, LOG_CHANCE] -= peak + math.log(total)
+            regime_starts[i] = runs[best, BORN]
+
+    return kernel(scan, variant=estimate.__module__.rpartition(".")[2])

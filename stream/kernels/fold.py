@@ -1,0 +1,213 @@
+"""The loop that every learner runs: forecast a row, score the forecast, forget, learn, report.
+
+A learner supplies five functions over its sufficient statistic. Keys, memory and scoring are
+written here once. A state is `[header | memo | statistic]`, and all zeros is a fresh one.
+
+A window never subtracts. Its older rows form a stack of suffix statistics and its newer rows one
+running statistic, and the two are merged for each estimate. When the stack runs out it is built
+again from the rows in the window, so a row that has left leaves no trace.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from betatrail.stream.kernels.compiler import inline, kernel
+from betatrail.stream.kernels.lanes import LANES
+from betatrail.stream.observations import Floats, Ints
+
+# A row of input. A NaN target asks for a forecast and teaches nothing.
+TIME, WEIGHT, TARGET, FEATURES = range(4)
+
+# The verdict on a row. Each of the three levels has a lower and an upper bound.
+VERDICT = (
+    *("actual", "forecast", "forecast_lo", "forecast_hi", "lo_50", "hi_50", "lo_99", "hi_99"),
+    *("log_score", "residual", "naive_last", "naive_mean"),
+)
+ACTUAL, FORECAST, BOUNDS = range(3)
+LOG_SCORE, RESIDUAL, NAIVE_LAST, NAIVE_MEAN = range(8, 12)
+LEVELS = (0.95, 0.5, 0.99)
+
+# The header of a state: its position, then the scorecard of its forecasts.
+STEP, LAST_TIME, STACKED, LAST_ACTUAL, MEAN_ACTUAL = range(5)
+FORECASTS, SQUARED_ERROR, SQUARED_ERROR_LAST, SQUARED_ERROR_MEAN, HITS, HITS_LAST = range(5, 11)
+SCORES, SCORE_SUM, INTERVALS, COVERED = range(11, 15)
+HEADER = 3 * LANES
+
+# The options of a run; the learner's own constants follow them.
+TERMS, MEMO_SIZE, HALF_LIFE, BY_CLOCK, CONSTANTS = range(5)
+
+# A piece is a run of one key's rows that ends in a saved state. OLDEST is the first row in its
+# window: the loop reads it where a key begins, and writes it where each piece ends.
+BEGINS_KEY, OLDEST, START, STOP, OUTPUT = range(5)
+
+
+class Workspace(NamedTuple):
+    terms: int
+    constants: Floats  # the learner's settings
+    memo: Floats  # state that memory does not touch, such as what past errors have shown
+    posterior: Floats  # each term's estimate and standard error, then whatever `forecast` needs
+
+
+class Update(NamedTuple):
+    """A learner's arithmetic. Each function takes the workspace first."""
+
+    absorb: Callable[[Workspace, Floats, Floats], None]  # a row into a statistic
+    decay: Callable[[Workspace, Floats, float], None]  # a statistic by a factor
+    merge: Callable[[Workspace, Floats, Floats], None]  # a second statistic into the first
+    estimate: Callable[[Workspace, Floats], None]  # the posterior from a statistic
+    forecast: Callable[[Workspace, Floats, Floats], None]  # a row's verdict from the posterior
+
+
+@inline
+def whole_lanes(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+@inline
+def copy(target: Floats, source: Floats) -> None:
+    for k in range(len(target)):
+        target[k] = source[k]
+
+
+@inline
+def fill(target: Floats, value: float) -> None:
+    for k in range(len(target)):
+        target[k] = value
+
+
+@inline
+def read_row(row: Floats, rows: Floats, index: int) -> None:
+    for k in range(len(row)):
+        row[k] = rows[k, index]
+
+
+@inline
+def tally(header: Floats, verdict: Floats) -> None:
+    """Add a verdict to the scorecard."""
+    actual, forecast, last = verdict[ACTUAL], verdict[FORECAST], verdict[NAIVE_LAST]
+    if not math.isnan(forecast) and not math.isnan(last):
+        header[FORECASTS] += 1
+        header[HITS] += actual == forecast
+        header[HITS_LAST] += actual == last
+        if abs(actual) + abs(forecast) + abs(verdict[NAIVE_MEAN]) < 1e150:  # not label codes
+            header[SQUARED_ERROR] += (actual - forecast) ** 2
+            header[SQUARED_ERROR_LAST] += (actual - last) ** 2
+            header[SQUARED_ERROR_MEAN] += (actual - verdict[NAIVE_MEAN]) ** 2
+    if not math.isnan(verdict[LOG_SCORE]):
+        header[SCORES] += 1
+        header[SCORE_SUM] += verdict[LOG_SCORE]
+    if not math.isnan(verdict[BOUNDS]):
+        header[INTERVALS] += 1
+        for level in range(len(LEVELS)):
+            low, high = verdict[BOUNDS + 2 * level], verdict[BOUNDS + 2 * level + 1]
+            header[COVERED + level] += (low <= actual) & (actual <= high)
+
+
+@inline
+def score(header: Floats, verdict: Floats) -> None:
+    """Put the naive forecasts beside the model's, tally them, and take the step."""
+    if header[STEP] > 0:
+        verdict[NAIVE_LAST], verdict[NAIVE_MEAN] = header[LAST_ACTUAL], header[MEAN_ACTUAL]
+    tally(header, verdict)
+    header[STEP] += 1
+    header[LAST_ACTUAL] = verdict[ACTUAL]
+    header[MEAN_ACTUAL] += (verdict[ACTUAL] - header[MEAN_ACTUAL]) / header[STEP]
+
+
+@cache
+def compile_fold(update: Update) -> Callable[..., None]:
+    absorb, decay, merge, estimate, forecast = update
+
+    def fold(
+        rows: Floats,  # one column per row of input
+        window_starts: Ints,  # for each row, the first row of its window; empty without one
+        pieces: Ints,
+        states: Floats,  # one per piece: given where a key begins, and left as each piece ends
+        options: Floats,
+        scratch: Floats,  # a row, a verdict, the posterior and a merged statistic
+        stack: Floats,
+        shown: Ints,  # the parts of the verdict to write out
+        out: Floats,  # one column per row: the terms, then those parts
+    ) -> None:
+        terms, statistic_at = int(options[TERMS]), HEADER + int(options[MEMO_SIZE])
+        half_life, by_clock = options[HALF_LIFE], options[BY_CLOCK] > 0
+        per_step = math.exp2(-1.0 / half_life) if half_life > 0 else 1.0
+        size = states.shape[1] - statistic_at
+        row, verdict = scratch[0][: rows.shape[0]], scratch[1][: len(VERDICT)]
+        posterior, merged = scratch[2], scratch[3][:size]
+        oldest = split = 0  # rows from `oldest` to `split` are stacked; later ones are `recent`
+
+        for number in range(len(pieces)):
+            piece, state = pieces[number], states[number]
+            recent = state[statistic_at:]
+            space = Workspace(terms, options[CONSTANTS:], state[HEADER:statistic_at], posterior)
+            if piece[BEGINS_KEY]:
+                oldest, split = piece[OLDEST], piece[OLDEST] + int(state[STACKED])
+            else:
+                copy(state, states[number - 1])
+            must_stack = piece[BEGINS_KEY] > 0
+
+            # The turn before the first row only restores the posterior.
+            for i in range(piece[START] - piece[BEGINS_KEY], piece[STOP]):
+                if i >= piece[START]:
+                    read_row(row, rows, i)
+                    fill(verdict, math.nan)
+                    verdict[ACTUAL] = row[TARGET]
+                    forecast(space, row, verdict)
+                    if not math.isnan(row[TARGET]):
+                        if half_life > 0 and state[STEP] > 0:
+                            elapsed = row[TIME] - state[LAST_TIME]
+                            kept = math.exp2(-elapsed / half_life) if by_clock else per_step
+                            decay(space, recent, kept)
+                        state[LAST_TIME] = row[TIME]
+                        score(state, verdict)
+                        absorb(space, recent, row)
+                        if len(window_starts):
+                            oldest = window_starts[i]
+                            if oldest > split:
+                                split, must_stack = i + 1, True
+                                fill(recent, 0.0)
+
+                current = recent
+                if oldest < split:
+                    if must_stack:
+                        fill(merged, 0.0)
+                        for depth in range(split - oldest):
+                            read_row(row, rows, split - 1 - depth)
+                            absorb(space, merged, row)
+                            copy(stack[depth * size : (depth + 1) * size], merged)
+                    current = merged
+                    copy(merged, stack[(split - 1 - oldest) * size :])
+                    merge(space, merged, recent)
+                must_stack = False
+                estimate(space, current)
+
+                if i >= piece[START]:
+                    column = piece[OUTPUT] + i - piece[START]
+                    for k in range(2 * terms):  # adding 0.0 turns -0.0, which SQL drops, into 0.0
+                        out[k, column] = posterior[k] + 0.0
+                    for k in range(len(shown)):
+                        out[2 * terms + k, column] = verdict[shown[k]] + 0.0
+
+            state[STACKED] = split - oldest
+            piece[OLDEST] = oldest
+
+    return kernel(fold, variant=estimate.__module__.rpartition(".")[2])
+
+
+@kernel
+def find_window_starts(times: Floats, pieces: Ints, size: float, by_clock: bool, out: Ints) -> int:
+    """Fill `out` with the first row of each row's window; return the most rows in any window."""
+    oldest = most = 0
+    for number in range(len(pieces)):
+        if pieces[number, BEGINS_KEY]:
+            oldest = pieces[number, OLDEST]
+            most = max(most, pieces[number, START] - oldest)
+        for i in range(pieces[number, START], pieces[number, STOP]):
+            while (times[i] - times[oldest] if by_clock else i - oldest) >= size:
+                oldest += 1
+            out[i] = oldest
+            most = max(most, i + 1 - oldest)
+    return most

@@ -1,0 +1,30 @@
+"""Statistics that are plain sums, kept in double-double so that a long stream loses no digit.
+
+Sum k lies at positions 2k and 2k + 1.
+"""
+
+from betatrail.stream.kernels.compiler import inline
+from betatrail.stream.kernels.doubledouble import add, normalise, scale
+from betatrail.stream.kernels.fold import Workspace
+from betatrail.stream.observations import Floats
+
+_NEGLIGIBLE = 1e-200  # decay stops here, well before the slow subnormal numbers
+
+
+@inline
+def add_to(sums: Floats, k: int, weight: float, value: float) -> None:
+    term = scale((value, 0.0), weight)
+    sums[2 * k], sums[2 * k + 1] = add((sums[2 * k], sums[2 * k + 1]), term)
+
+
+@inline
+def decay_sums(space: Workspace, sums: Floats, factor: float) -> None:
+    for at in range(0, len(sums), 2):
+        kept = factor if abs(sums[at]) > _NEGLIGIBLE else 0.0
+        sums[at], sums[at + 1] = normalise(scale((sums[at], sums[at + 1]), kept))
+
+
+@inline
+def merge_sums(space: Workspace, sums: Floats, other: Floats) -> None:
+    for at in range(0, len(sums), 2):
+        sums[at], sums[at + 1] = add((sums[at], sums[at + 1]), (other[at], other[at + 1]))

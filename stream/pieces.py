@@ -1,0 +1,79 @@
+"""Rows grouped by key, and cut into pieces wherever a state is wanted."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from betatrail.stream.kernels.arrays import group_rows
+from betatrail.stream.observations import Bools, Floats, Ints
+from betatrail.stream.ragged import Ragged, offsets_of, ranges
+
+
+@dataclass(frozen=True, slots=True)
+class Pieces:
+    """Piece i holds the rows from `offsets[i]` to `offsets[i + 1]`, which may be none.
+
+    A piece either begins a key or continues the piece before it.
+    """
+
+    offsets: Ints
+    begins_key: Bools
+
+    @classmethod
+    def of_keys(cls, counts: Ints | list[int]) -> Self:
+        """One piece for each key."""
+        return cls(offsets_of(np.asarray(counts, np.int64)), np.ones(len(counts), np.bool_))
+
+    def __len__(self) -> int:
+        return len(self.begins_key)
+
+    @property
+    def key_numbers(self) -> Ints:
+        """For each piece, which of the keys it belongs to."""
+        return self.begins_key.cumsum() - 1
+
+    @property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def among(self, kept: Ints) -> "Pieces":
+        """The same pieces, once only the rows at the rising positions `kept` are left."""
+        return Pieces(kept.searchsorted(self.offsets), self.begins_key)
+
+
+def group_by_code(codes: Ints, keys: int) -> tuple[Ints, Pieces]:
+    """The order that brings each key's rows together and keeps their order, and the pieces."""
+    pieces = Pieces.of_keys(np.bincount(codes, minlength=keys))
+    order = np.empty(len(codes), np.int64)
+    group_rows(codes.astype(np.int64), pieces.offsets.copy(), order)
+    return order, pieces
+
+
+class Continued(NamedTuple):
+    """New rows, with each key's last rows from earlier batches put before them."""
+
+    rows: Floats  # one column per row
+    oldest: Ints  # for each piece, where its key's rows begin, the earlier ones included
+    starts: Ints
+    stops: Ints
+
+    @classmethod
+    def of(cls, rows: Floats, pieces: Pieces, tails: Ragged) -> Self:
+        counts, keys = tails.lengths // len(rows), pieces.key_numbers
+        key_starts = pieces.offsets[:-1][pieces.begins_key]
+        shifts = counts.cumsum()
+        if counts.any():
+            earlier = tails.flatten().reshape(-1, len(rows)).T
+            rows = np.insert(rows, key_starts.repeat(counts), earlier, axis=1)
+        return cls(
+            np.ascontiguousarray(rows),
+            (key_starts + shifts - counts)[keys],
+            pieces.offsets[:-1] + shifts[keys],
+            pieces.offsets[1:] + shifts[keys],
+        )
+
+    def tails(self, firsts: Ints) -> Ragged:
+        """For each piece, the rows from `firsts` to its end: what the next batch will need."""
+        values = self.rows[:, ranges(firsts, self.stops)].T.ravel()
+        return Ragged.end_to_end(values, (self.stops - firsts) * len(self.rows))
