@@ -36,6 +36,7 @@ MONTHS |= {f"q{quarter + 1}": 3 * quarter + 1 for quarter in range(4)}
 ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "mez": 1, "cest": 2, "mesz": 2}
 ZONE_HOURS |= {"est": -5, "edt": -4, "pst": -8, "pdt": -7}
 
+# Cells are matched in lower case. A class of all letters would take milliseconds to compile.
 OFFSET = r"(?P<sign>[+-])(?P<zone_hour>[01]?\d):?(?P<zone_minute>[0-5]\d)?"
 ZONE = rf"(?P<zone>{'|'.join(ZONE_HOURS)})?(?:{OFFSET})?"
 CLOCK = (
@@ -43,7 +44,11 @@ CLOCK = (
     rf"(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?(?: ?uhr)? ?{ZONE}(?: utc| \(.*\))?)?"
 )
 YEAR, MONTH, DAY_OF_MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
-FULL_YEAR, NAME, WEEKDAY = r"(?P<year>\d{4})", r"(?P<name>\pL{3,9})\.?", r"(?:\pL{2,10}\.?,? )?"
+FULL_YEAR, NAME, WEEKDAY = (
+    r"(?P<year>\d{4})",
+    r"(?P<name>[a-zä]{3,9})\.?",
+    r"(?:[a-zä]{2,10}\.?,? )?",
+)
 SELF_EVIDENT = (
     rf"{FULL_YEAR}[-/.]{MONTH}[-/.]{DAY_OF_MONTH}{CLOCK}",
     rf"{WEEKDAY}{DAY_OF_MONTH}(?:\.|st|nd|rd|th)?[-/ ]?{NAME}[-/ ,]*{YEAR}{CLOCK}",
@@ -52,8 +57,8 @@ SELF_EVIDENT = (
     rf"{WEEKDAY}{NAME} +{DAY_OF_MONTH}{CLOCK} {FULL_YEAR}",
     rf"{FULL_YEAR}[-/m]{MONTH}",
     rf"{MONTH}[-/]{FULL_YEAR}",
-    rf"{FULL_YEAR}[- ]?(?P<name>q[1-4]|\pL{{3,9}})",
-    rf"(?P<name>q[1-4]|\pL{{3,9}})[- ]{FULL_YEAR}",
+    rf"{FULL_YEAR}[- ]?(?P<name>q[1-4]|[a-zä]{{3,9}})",
+    rf"(?P<name>q[1-4]|[a-zä]{{3,9}})[- ]{FULL_YEAR}",
 )
 PACKED = r"(?P<year>(?:19|20)\d\d)(?P<month>0[1-9]|1[0-2])"
 COMPACT = (
@@ -70,7 +75,7 @@ CODES = {
     "Y": FULL_YEAR, "y": r"(?P<year>\d\d)", "m": MONTH, "d": DAY_OF_MONTH, "b": NAME, "B": NAME,
     "H": r"(?P<hour>\d\d?)", "I": r"(?P<hour>\d\d?)", "M": r"(?P<minute>\d\d?)",
     "S": r"(?P<second>\d\d?)", "f": r"(?P<fraction>\d+)", "p": r"(?P<half>[ap]m)",
-    "z": ZONE, "Z": ZONE, "a": r"\pL+", "A": r"\pL+", "%": "%",
+    "z": ZONE, "Z": ZONE, "a": r"[a-zä]+", "A": r"[a-zä]+", "%": "%",
 }  # fmt: skip
 
 

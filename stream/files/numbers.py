@@ -40,7 +40,7 @@ def read_cells(column: pa.Array, notation: Notation) -> tuple[pa.Array, pa.Array
     typed, text = raw.split(column)
     if text is None:
         return raw.without_nan(typed), None
-    if pc.match_substring_regex(text, rf"\d|^(?:{MISSING}|{PLAIN})$").true_count:
+    if pc.match_substring_regex(text, rf"[\d０-９]|^(?:{MISSING}|{PLAIN})$").true_count:
         numbers, text = _read_text(text, notation)
     else:
         numbers = pa.nulls(len(text), pa.float64())
@@ -70,6 +70,8 @@ def _read_written(text: pa.Array, mark: str) -> pa.Array:
     if mark == "either":
         point, comma = _read_written(text, "."), _read_written(text, ",")
         return raw.blank(pc.coalesce(point, comma), pc.not_equal(point, comma).fill_null(False))
+    if (is_wide := pc.match_substring_regex(text, "[０-９]")).true_count:
+        text = pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
     lead, digits, exponent, scale, trail = pc.extract_regex(text, WRITTEN[mark]).flatten()
     digits = pc.replace_substring(pc.replace_substring_regex(digits, rf"[^\d{mark}]", ""), ",", ".")
     powers = pa.array([f"e{power}" for power in POWERS.values()])

@@ -3,6 +3,7 @@
 import glob
 import os
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -25,7 +26,9 @@ def name_of(source: Input) -> str:
     return "the frame" if hasattr(source, "iloc") else "the input"
 
 
-def open_source(source: Input, layout: Layout, scratch: Scratch) -> raw.Source:
+def open_source(
+    source: Input, layout: Layout, needed: Collection[str], scratch: Scratch
+) -> raw.Source:
     if hasattr(source, "iloc"):  # asking pandas would import it
         return typed.open_frame(cast("pd.DataFrame", source))
     if not isinstance(source, str | os.PathLike):
@@ -41,7 +44,7 @@ def open_source(source: Input, layout: Layout, scratch: Scratch) -> raw.Source:
     if unpacking.magic(path).startswith(unpacking.PARQUET):
         return typed.open_parquet([path], path.parent)
     if unpacking.is_workbook(path):
-        return typed.open_workbook(path, layout.sheet)
+        return typed.open_workbook(path, layout.sheet, needed)
     encoding = layout.encoding or unpacking.detect_encoding(path)
     return replace(
         _open_text(unpacking.in_utf8(path, encoding, scratch), layout), encoding=encoding

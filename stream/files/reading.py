@@ -62,7 +62,7 @@ def read_file(
     """
     name, scratch = name or name_of(source), Scratch()
     with _explained(name, scratch):
-        opened = open_source(source, layout, scratch)
+        opened = open_source(source, layout, needed, scratch)
         conversion = Conversion(opened, layout, needed, only_needed=only_needed, known=None)
         if opened.header:
             conversion.check_columns()

@@ -101,20 +101,29 @@ def open_frame(frame: "pd.DataFrame") -> raw.Source:
     return raw.Source("frame", header, sample, lambda wanted, _: read(wanted, raw.CHUNK_ROWS))
 
 
-def open_workbook(path: Path, sheet: str | None) -> raw.Source:
-    """The named sheet, or the first that is not empty."""
+def open_workbook(path: Path, sheet: str | None, needed: Collection[str]) -> raw.Source:
+    """The named sheet, or the first with the needed columns: a cover may come before it."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    sources = []
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(f"it has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
-            names = [sheet] if sheet else book.sheet_names
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-            found = next((candidate for candidate in sheets if candidate.height), None)
-            rows = found.to_python(skip_empty_area=False) if found else []
+            for name in [sheet] if sheet else book.sheet_names:
+                found = book.get_sheet_by_name(name, load_merged_cells=False)
+                if found.height:
+                    sources.append(_open_sheet(found.to_python(skip_empty_area=False)))
+                    if set(needed) <= set(map(headings.field_of, sources[-1].header)):
+                        return sources[-1]
     except CalamineError as error:
         raise InputError(f"it is not a readable workbook: {error}.") from None
+    if not sources:
+        raise InputError("the workbook is empty.")
+    return max(sources, key=lambda source: len(source.header))  # the likeliest to suggest names
+
+
+def _open_sheet(rows: list[list[Any]]) -> raw.Source:
     head = [list(map(_shown, row)) for row in rows[: headings.HEAD_ROWS]]
     header, start = headings.find_header(head)
     lines = [n for n in range(start, len(rows)) if rows[n].count("") < len(rows[n])]

@@ -128,11 +128,14 @@ def in_utf8(path: Path, encoding: str, scratch: Scratch) -> Path:
 def blocks(opener: Opener, size: int, start: int = 0, *, quoted: bool = False) -> Iterator[bytes]:
     """Whole lines, about `size` bytes at a time. With `quoted`, no block ends inside quotes."""
     with opener() as file:
-        file.seek(start)
-        while block := file.read(size):
-            block += _rest_of_line(file)
+        while True:
+            end = file.seek(start + size) + len(_rest_of_line(file))  # spares copying the block
+            file.seek(start)
+            if not (block := file.read(end - start)):
+                return
             if quoted and b'"' in block and block.count(b'"') % 2:
                 block += _rest_of_quote(file)
+            start += len(block)
             yield block
 
 

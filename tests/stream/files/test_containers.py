@@ -130,6 +130,7 @@ def test_frames(read):
 
 def test_workbook(read, tmp_path):
     book = openpyxl.Workbook()
+    book.active.append(["Exported today"])
     sheet = book.create_sheet("Kurse")
     rows = [["DAX"], [], ["Datum", "Kurs", "Nr"], [datetime(2024, 1, 2), 1.234, 7], []]
     for row in [*rows, [date(2024, 1, 3), "2,5", "007"], ["Summe", 3.734, 0]]:
