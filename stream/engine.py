@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 LARGEST_STACK = 2**28  # floats, which is 2 GiB
 ROWS_PER_THREAD = 20_000
+CORES = os.cpu_count() or 1
 NO_WINDOW = np.empty(0, np.int64)
 
 
@@ -71,10 +71,14 @@ class Engine:
         return Ragged.join([head, statistic, tails])
 
     def read(self, saved: Ragged) -> Reading:
-        _, (state,), _, scratch = self._run(np.empty((self.row_size, 0)), Pieces.of_keys([0]), saved)
+        _, (state,), _, scratch = self._run(
+            np.empty((self.row_size, 0)), Pieces.of_keys([0]), saved
+        )
         merged, recent = scratch[3, : self.statistic_size], state[self.statistic_at :]
         statistic = merged if state[fold.STACKED] else recent
-        return Reading(saved, state[:HEADER], state[HEADER : self.statistic_at], statistic, scratch[2])
+        return Reading(
+            saved, state[:HEADER], state[HEADER : self.statistic_at], statistic, scratch[2]
+        )
 
     def forecast(self, row: Floats, saved: Ragged) -> Floats:
         """The shown parts of the verdict on a row whose target is NaN."""
@@ -89,7 +93,9 @@ class Engine:
         statistic.copy_into(states.ravel(), places + self.statistic_at)
         return states, tails
 
-    def _run(self, rows: Floats, pieces: Pieces, saved: Ragged) -> tuple[Floats, Floats, Ragged, Floats]:
+    def _run(
+        self, rows: Floats, pieces: Pieces, saved: Ragged
+    ) -> tuple[Floats, Floats, Ragged, Floats]:
         states, tails = self.open(saved, pieces)
         out = np.empty((2 * self.terms + len(self.shown), rows.shape[1]))
         continued = Continued.of(rows, pieces, tails)
@@ -102,13 +108,17 @@ class Engine:
             self.fold(continued.rows, window_starts, *arrays)
             return scratch
 
-        first, *others = _shares(pieces)
+        first, *others = pieces.shares(min(CORES, rows.shape[1] // ROWS_PER_THREAD))
         if others:
             with ThreadPoolExecutor(1 + len(others)) as pool:
                 scratch, *_ = pool.map(run_share, [first, *others])
         else:
             scratch = run_share(first)
-        tails = continued.tails(table[:, fold.OLDEST]) if self.window.size else Ragged.empty(len(pieces))
+        tails = (
+            continued.tails(table[:, fold.OLDEST])
+            if self.window.size
+            else Ragged.empty(len(pieces))
+        )
         return out, states, tails, scratch
 
     def _plan_windows(self, rows: Floats, table: Ints) -> tuple[Ints, int]:
@@ -122,14 +132,3 @@ class Engine:
                 f"and this one holds {most:,}. Shorten it, or use half_life."
             )
         return starts, most * self.statistic_size
-
-
-def _shares(pieces: Pieces) -> list[slice]:
-    """The pieces, split between the cores where there are keys and rows enough."""
-    rows = int(pieces.offsets[-1])
-    if rows < 2 * ROWS_PER_THREAD:
-        return [slice(None)]
-    threads = min(os.cpu_count() or 1, rows // ROWS_PER_THREAD)
-    beginnings = np.append(pieces.begins_key.nonzero()[0], len(pieces))
-    cuts = beginnings[pieces.offsets[beginnings].searchsorted(np.arange(threads) * rows // threads)]
-    return [slice(a, b) for a, b in pairwise(sorted({0, *cuts.tolist(), len(pieces)}))]

@@ -56,7 +56,9 @@ class Estimator(base.Estimator):
         beliefs = {t.name: t.belief for t in self._fold.describe(self._saved([key])).terms}
         return beliefs[term or list(beliefs)[-1]].density(value)
 
-    def _forecast(self, given: Mapping[str, Any], level: float, key: Hashable) -> tuple[Any, float, float]:
+    def _forecast(
+        self, given: Mapping[str, Any], level: float, key: Hashable
+    ) -> tuple[Any, float, float]:
         _, forecast, low, high, *_ = self._fold.predict(self._saved([key]), given, level).tolist()
         return self._fold.shown_values("forecast", np.array([forecast])).tolist()[0], low, high
 
@@ -77,7 +79,9 @@ class Estimator(base.Estimator):
     def _current_states(self) -> dict[Hashable, bytes]:
         if self._stepper is None or not self._stepper.states[0, STEP]:
             return self._states
-        return self._states | {"": Ragged.join([Ragged.empty(1), self._stepper.saved()]).to_bytes()[0]}
+        return self._states | {
+            "": Ragged.join([Ragged.empty(1), self._stepper.saved()]).to_bytes()[0]
+        }
 
     def _quick(self) -> Stepper | None:
         """The way to learn single rows, unless memory needs their times or the rows themselves."""
@@ -86,13 +90,19 @@ class Estimator(base.Estimator):
         return self._stepper
 
     def _learn_row(self, columns: Mapping[str, Any], time: Any) -> None:
-        self._trace({name: [value] for name, value in columns.items()}, None if time is None else [time], None)
+        self._trace(
+            {name: [value] for name, value in columns.items()},
+            None if time is None else [time],
+            None,
+        )
 
     def _trace(self, columns: Mapping[str, Any], time: Any, key: Any) -> pd.DataFrame:
         fold, target = self._fold, columns["y"]
         index = target.index if isinstance(target, pd.Series) else pd.RangeIndex(len(target))
         times = as_times(time, index)
-        cells = {TIME: np.zeros(len(index), np.int64) if times is None else times.as_unit("us").asi8}
+        cells = {
+            TIME: np.zeros(len(index), np.int64) if times is None else times.as_unit("us").asi8
+        }
         for name, values in columns.items():
             cells |= as_cells(name, values, len(index))
         batch = pa.table(cells)
@@ -108,7 +118,7 @@ class Estimator(base.Estimator):
 
         self._states, self._stepper = self._current_states(), None
         saved = self._saved(keys)
-        if any(reach.by_clock for reach in fold.model.memory()):
+        if fold.model.needs_times:
             self._check_order(None if times is None else batch[TIME].to_numpy(), pieces, saved)
         folded = fold.run(batch, pieces, saved)
         self._states.update(zip(keys, folded.states.to_bytes(), strict=True))
@@ -121,7 +131,9 @@ class Estimator(base.Estimator):
             taken = folded.positions if order is None else order[folded.positions]
             index, times = index[taken], None if times is None else times[taken]
         key_numbers = np.arange(len(keys), dtype=np.int32).repeat(folded.pieces.lengths)
-        frame = trajectory_frame(times, pd.Index(keys), key_numbers, folded.steps, fold.trajectory(folded))
+        frame = trajectory_frame(
+            times, pd.Index(keys), key_numbers, folded.steps, fold.trajectory(folded)
+        )
         frame.index, frame.attrs = index, {"set_aside": dict(aside)}
         return frame
 
@@ -131,7 +143,9 @@ class Estimator(base.Estimator):
         states, _ = self._fold.engine.open(saved.split(2)[1], pieces)
         before = np.roll(times, 1).astype(float)
         filled = pieces.lengths > 0
-        before[pieces.offsets[:-1][filled]] = np.where(states[:, STEP], states[:, LAST_TIME], -np.inf)[filled]
+        before[pieces.offsets[:-1][filled]] = np.where(
+            states[:, STEP], states[:, LAST_TIME], -np.inf
+        )[filled]
         if (times < before).any():
             raise InputError("Memory in clock time needs each key's rows in time order: sort them.")
 
@@ -168,10 +182,14 @@ class RLS(Estimator, base.Regressor):
         super().__init__(half_life, window, prior)
         self.intercept, self.noise = intercept, noise
         named = (part for part in (prior or {}).values() if isinstance(part, Mapping))
-        self._features: dict[Hashable, None] = {n: None for part in named for n in part if n != "intercept"}
+        self._features: dict[Hashable, None] = {
+            n: None for part in named for n in part if n != "intercept"
+        }
         LEARNERS["rls"].parse(self._settings() | {"intercept": True})
 
-    def learn_one(self, x: Mapping[Any, Any], y: float, w: float = 1.0, *, time: Any = None) -> None:
+    def learn_one(
+        self, x: Mapping[Any, Any], y: float, w: float = 1.0, *, time: Any = None
+    ) -> None:
         if not x.keys() <= self._features.keys():
             self._add_features(sorted(x.keys() - self._features.keys(), key=str))
         values = [x.get(name, 0.0) for name in self._features]
@@ -202,17 +220,25 @@ class RLS(Estimator, base.Regressor):
             return float(known[: len(terms)] @ terms)
         return forecast
 
-    def forecast(self, x: Mapping[Any, Any], level: float = 0.95, key: Hashable = "") -> tuple[float, float, float]:
+    def forecast(
+        self, x: Mapping[Any, Any], level: float = 0.95, key: Hashable = ""
+    ) -> tuple[float, float, float]:
         """The forecast and its interval, which are NaN until the data allow them."""
-        return self._forecast({f"x{j}": x.get(name, 0.0) for j, name in enumerate(self._features)}, level, key)
+        return self._forecast(
+            {f"x{j}": x.get(name, 0.0) for j, name in enumerate(self._features)}, level, key
+        )
 
-    def trace(self, X: Any, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None) -> pd.DataFrame:
+    def trace(
+        self, X: Any, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None
+    ) -> pd.DataFrame:
         """Learn the rows in the order given, and return their trajectory, key by key."""
         frame = pd.DataFrame(X)
         if isinstance(X, np.ndarray | list):
             frame = frame.add_prefix("x")
         if lacking := self._features.keys() - set(frame.columns):
-            raise InputError(f"X lacks the feature {lacking.pop()!r}, which this model has learned.")
+            raise InputError(
+                f"X lacks the feature {lacking.pop()!r}, which this model has learned."
+            )
         if len(y) != len(frame) or not frame.columns.is_unique:
             raise InputError("X needs one row for each value of y, and one name for each column.")
         if isinstance(y, pd.Series) and isinstance(X, pd.DataFrame) and not y.index.equals(X.index):
@@ -242,7 +268,11 @@ class RLS(Estimator, base.Regressor):
         (state,), window = engine.open(learned, Pieces.of_keys([0]))
         factor = widen(state[engine.statistic_at :], engine.terms, added)
         rows = np.pad(window[0].reshape(-1, engine.row_size), [(0, 0), (0, added)])
-        parts = learned.split(3)[0], Ragged.from_bytes([factor.tobytes()]), Ragged.from_bytes([rows.tobytes()])
+        parts = (
+            learned.split(3)[0],
+            Ragged.from_bytes([factor.tobytes()]),
+            Ragged.from_bytes([rows.tobytes()]),
+        )
         return Ragged.join([Ragged.empty(1), Ragged.join(parts)]).to_bytes()[0]
 
 
@@ -250,7 +280,9 @@ class Univariate(Estimator):
     """A learner of one outcome, with no features."""
 
     def learn_one(self, y: Any, w: float = 1.0, *, time: Any = None) -> None:
-        value = self._as_kernel_takes(y) if isinstance(w, int | float) and 0 <= w <= LARGEST else None
+        value = (
+            self._as_kernel_takes(y) if isinstance(w, int | float) and 0 <= w <= LARGEST else None
+        )
         if value is not None and (stepper := self._quick()):
             stepper.row[:] = 0.0, w, value
             stepper.step()
@@ -261,7 +293,9 @@ class Univariate(Estimator):
         """The next outcome's forecast and its interval."""
         return self._forecast({}, level, key)
 
-    def trace(self, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None) -> pd.DataFrame:
+    def trace(
+        self, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None
+    ) -> pd.DataFrame:
         """Learn the outcomes in the order given, and return their trajectory, key by key."""
         return self._trace({"y": y, "w": weight}, time, key)
 
@@ -276,7 +310,13 @@ class Normal(Univariate):
 
     _learner = "normal"
 
-    def __init__(self, half_life: Length = None, window: Length = None, prior: Any = None, noise: str = "adaptive") -> None:
+    def __init__(
+        self,
+        half_life: Length = None,
+        window: Length = None,
+        prior: Any = None,
+        noise: str = "adaptive",
+    ) -> None:
         super().__init__(half_life, window, prior)
         self.noise = noise
 
@@ -304,7 +344,9 @@ class Hypotheses(Univariate):
 
     _learner = "hypotheses"
 
-    def __init__(self, hypotheses: Mapping[str, Any], half_life: Length = None, window: Length = None) -> None:
+    def __init__(
+        self, hypotheses: Mapping[str, Any], half_life: Length = None, window: Length = None
+    ) -> None:
         super().__init__(half_life, window)
         self.hypotheses = hypotheses
 
@@ -314,22 +356,36 @@ class Poisson(Estimator):
 
     _learner = "poisson"
 
-    def __init__(self, half_life: Length = None, window: Length = None, prior: Any = None, noise: str = "adaptive") -> None:
+    def __init__(
+        self,
+        half_life: Length = None,
+        window: Length = None,
+        prior: Any = None,
+        noise: str = "adaptive",
+    ) -> None:
         super().__init__(half_life, window, prior)
         self.noise = noise
 
-    def learn_one(self, y: float, exposure: float = 1.0, w: float = 1.0, *, time: Any = None) -> None:
-        is_plain = isinstance(y, int) and 0 <= y < 2**53 and 0 < exposure <= LARGEST and 0 <= w <= LARGEST
+    def learn_one(
+        self, y: float, exposure: float = 1.0, w: float = 1.0, *, time: Any = None
+    ) -> None:
+        is_plain = (
+            isinstance(y, int) and 0 <= y < 2**53 and 0 < exposure <= LARGEST and 0 <= w <= LARGEST
+        )
         if is_plain and (stepper := self._quick()):
             stepper.row[:] = 0.0, w, y, exposure
             stepper.step()
         else:
             self._learn_row({"y": y, "w": w, "exposure": exposure}, time)
 
-    def forecast(self, exposure: float = 1.0, level: float = 0.95, key: Hashable = "") -> tuple[float, float, float]:
+    def forecast(
+        self, exposure: float = 1.0, level: float = 0.95, key: Hashable = ""
+    ) -> tuple[float, float, float]:
         return self._forecast({"exposure": exposure}, level, key)
 
-    def trace(self, y: Any, *, exposure: Any = 1.0, weight: Any = 1.0, time: Any = None, key: Any = None) -> pd.DataFrame:
+    def trace(
+        self, y: Any, *, exposure: Any = 1.0, weight: Any = 1.0, time: Any = None, key: Any = None
+    ) -> pd.DataFrame:
         return self._trace({"y": y, "w": weight, "exposure": exposure}, time, key)
 
     def _settings(self) -> dict[str, Any]:

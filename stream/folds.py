@@ -167,7 +167,9 @@ class LearnerFold(Fold):
             if name not in self.columns:
                 row[place] = _amount(given, name, row[place])
             if not np.isfinite(row[place]) and self.model.inputs()[name] != self.model.outcome():
-                raise InputError(f"The next value of {name} is not known. Give it, as in {name}=0.01.")
+                raise InputError(
+                    f"The next value of {name} is not known. Give it, as in {name}=0.01."
+                )
         engine = Engine(self.model, len(self.terms), VERDICT, (level, *LEVELS[1:]))
         verdict = engine.forecast(row, learned)
         self._code_labels(verdict[:, None], VERDICT)

@@ -23,8 +23,14 @@ def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
         return {name: column.to_numpy(float, na_value=np.nan)}
     places, distinct = pd.factorize(column)
     numbers = np.array([*map(_number, distinct), np.nan])
-    words = [str(value) if np.isnan(number) else None for value, number in zip(distinct, numbers, strict=False)]
-    return {name: numbers[places], name + TEXT: pa.array([*words, None], pa.string()).take(places % len(numbers))}
+    words = [
+        str(value) if np.isnan(number) else None
+        for value, number in zip(distinct, numbers, strict=False)
+    ]
+    return {
+        name: numbers[places],
+        name + TEXT: pa.array([*words, None], pa.string()).take(places % len(numbers)),
+    }
 
 
 def _number(value: Any) -> float:

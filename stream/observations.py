@@ -81,7 +81,9 @@ def join_by_time(batch: pa.Table, prefix: str, partner: pa.Table) -> pa.Table:
     if not len(theirs):
         return batch
     latest = np.maximum(theirs.searchsorted(ours, "right") - 1, 0)
-    joined = partner.select(cell_columns(partner)).take(pa.array(latest, mask=theirs[latest] != ours))
+    joined = partner.select(cell_columns(partner)).take(
+        pa.array(latest, mask=theirs[latest] != ours)
+    )
     added = {f"{prefix}_{name}": joined[name] for name in joined.column_names}
     return pa.table({name: batch[name] for name in batch.column_names} | added)
 

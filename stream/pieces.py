@@ -1,6 +1,7 @@
 """Rows grouped by key, and cut into pieces wherever a state is wanted."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,6 +41,16 @@ class Pieces:
     def among(self, kept: Ints) -> "Pieces":
         """The same pieces, once only the rows at the rising positions `kept` are left."""
         return Pieces(kept.searchsorted(self.offsets), self.begins_key)
+
+    def shares(self, most: int) -> list[slice]:
+        """Runs of pieces with about as many rows each, cut only between keys."""
+        if most < 2:
+            return [slice(0, len(self))]
+        beginnings = np.append(self.begins_key.nonzero()[0], len(self))
+        cuts = beginnings[
+            self.offsets[beginnings].searchsorted(np.arange(most) * self.offsets[-1] // most)
+        ]
+        return [slice(a, b) for a, b in pairwise(sorted({0, *cuts.tolist(), len(self)}))]
 
 
 def group_by_code(codes: Ints, keys: int) -> tuple[Ints, Pieces]:

@@ -1,11 +1,17 @@
 """The base of all settings: frozen, strict about names, and clear about mistakes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from betatrail.stream.errors import InputError, suggest
+
+
+def refuse_unknown_names(given: Iterable[Any], valid: Collection[str]) -> None:
+    for name in given:
+        if name not in valid:
+            raise InputError(f"unknown setting {name!r}. {suggest(str(name), sorted(valid))}")
 
 
 class Settings(BaseModel):
@@ -15,10 +21,7 @@ class Settings(BaseModel):
     @classmethod
     def _refuse_unknown_names(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
-            for name in given:
-                if name not in cls.model_fields:
-                    advice = suggest(str(name), cls.model_fields)
-                    raise ValueError(f"unknown setting {name!r}. {advice}")
+            refuse_unknown_names(given, cls.model_fields)
         return given
 
     @classmethod

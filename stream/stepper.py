@@ -19,7 +19,17 @@ class Stepper:
         rows = np.zeros((engine.row_size, 1))
         out = np.zeros((2 * engine.terms + len(engine.shown), 1))
         scratch, piece = aligned_zeros(4, engine.scratch_width), np.array([[1, 0, 0, 1, 0]])
-        arrays = rows, NO_WINDOW, piece, self.states, engine.options, scratch, np.empty(0), engine.shown, out
+        arrays = (
+            rows,
+            NO_WINDOW,
+            piece,
+            self.states,
+            engine.options,
+            scratch,
+            np.empty(0),
+            engine.shown,
+            out,
+        )
         self.row, self.out = rows.ravel(), out.ravel()
         self.step = partial(engine.fold, *arrays)
 

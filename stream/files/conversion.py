@@ -183,7 +183,11 @@ class Conversion:
         return [("{} marks a row of totals", is_total, labels)] if np.sum(is_total) == 1 else []
 
     def check_columns(self) -> None:
-        for name in filter(None, (self.layout.time, *self.labels.values(), *self.needed)):
+        # A stream may feed several models, and one that lacks its column must not stop the others.
+        may_lack = not self.only_needed and any(name in self.names for name in self.needed)
+        for name in filter(
+            None, (self.layout.time, *self.labels.values(), *(() if may_lack else self.needed))
+        ):
             if name not in self.names:
                 advice = suggest(name, self.names)
                 if self.source.kind == "csv" and len(self.names) == 1:

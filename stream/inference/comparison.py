@@ -47,7 +47,9 @@ def estimate_log_evidence(leader: Belief, rival: Belief, rows: int) -> float:
     variance = leader.deviation**2 + rival.deviation**2
     if not variance > 0:
         return 0.0
-    return float(log_evidence((leader.mean - rival.mean) / variance, 1 / variance, 1 / (variance * rows)))
+    return float(
+        log_evidence((leader.mean - rival.mean) / variance, 1 / variance, 1 / (variance * rows))
+    )
 
 
 def chances_of_highest(beliefs: Sequence[Belief]) -> Floats:
@@ -72,7 +74,12 @@ def verdict(names: Sequence[str], log_evidences: Sequence[float]) -> dict[str, A
     """On the leader `names[0]`, from its evidence against each of the others."""
     e_value = math.exp(min(*log_evidences, 700))
     needed = (len(names) - 1) / ALPHA  # any of the others might have been leading by chance
-    return {"leader": names[0], "e_value": e_value, "e_needed": needed, "decided": e_value >= needed}
+    return {
+        "leader": names[0],
+        "e_value": e_value,
+        "e_needed": needed,
+        "decided": e_value >= needed,
+    }
 
 
 def compare_keys(
@@ -92,11 +99,25 @@ def compare_keys(
         for rival in names[1:]
     ]
     ranking = [
-        {"name": name, "n": steps[name], "estimate": b.mean, "se": b.deviation, "p_best": chance, "draw": draw}
-        for name, b, chance, draw in zip(names, ranked, chances_of_highest(ranked).tolist(), draws, strict=True)
+        {
+            "name": name,
+            "n": steps[name],
+            "estimate": b.mean,
+            "se": b.deviation,
+            "p_best": chance,
+            "draw": draw,
+        }
+        for name, b, chance, draw in zip(
+            names, ranked, chances_of_highest(ranked).tolist(), draws, strict=True
+        )
     ]
     thompson = names[int(np.argmax(draws))]
-    return {"ranking": ranking, "thompson": thompson, "exact": outcomes is not None, **verdict(names, evidence)}
+    return {
+        "ranking": ranking,
+        "thompson": thompson,
+        "exact": outcomes is not None,
+        **verdict(names, evidence),
+    }
 
 
 def compare_models(
@@ -118,7 +139,13 @@ def compare_models(
     is_best = draws == draws.max(axis=1, keepdims=True)
     chances = (is_best / is_best.sum(axis=1, keepdims=True)).mean(axis=0)
     ranking = [
-        {"name": name, "n": rows, "score": mean, "rmse": math.sqrt(np.mean(errors[name] ** 2)), "p_best": chance}
+        {
+            "name": name,
+            "n": rows,
+            "score": mean,
+            "rmse": math.sqrt(np.mean(errors[name] ** 2)),
+            "p_best": chance,
+        }
         for name, mean, chance in zip(names, means.tolist(), chances.tolist(), strict=True)
     ]
     evidence = [float(paired_log_evidence(table[0], rival)[-1]) for rival in table[1:]]

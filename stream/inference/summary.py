@@ -36,7 +36,9 @@ class Recent(NamedTuple):
 
     @classmethod
     def of(cls, folded: Folded, rows: slice = slice(None)) -> Self:
-        return cls(folded.rows[:, rows], np.array([folded.verdicts[name][rows] for name in VERDICT]))
+        return cls(
+            folded.rows[:, rows], np.array([folded.verdicts[name][rows] for name in VERDICT])
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self], limit: int | None) -> Self:
@@ -76,11 +78,17 @@ def estimates_by_key(fold: Fold, states: Mapping[str, Ragged]) -> list[dict[str,
         header, beliefs = fold.header(saved), {t.name: t.belief for t in fold.describe(saved).terms}
         known = [beliefs.get(term, Chance(math.nan, math.nan)) for term in fold.terms]
         values = [value for belief in known for value in (belief.mean, belief.deviation)]
-        quality = skill.quality(header, skill.naive_name(header, fold.model.has_labels), fold.model.has_labels)
+        quality = skill.quality(
+            header, skill.naive_name(header, fold.model.has_labels), fold.model.has_labels
+        )
         table.append(
             {"key": key, "n": int(header[STEP])}
             | {name: float(values[place]) for name, place in columns.items()}
-            | {name: quality[name] for name in ("skill", "accuracy", "log_score") if name in quality}
+            | {
+                name: quality[name]
+                for name in ("skill", "accuracy", "log_score")
+                if name in quality
+            }
         )
     return table
 
@@ -99,7 +107,11 @@ def summarise(
     steps, held = int(header[STEP]), recent.rows.shape[1]
 
     def place(row: int) -> dict[str, Any]:
-        time = None if precision is None or not held else format_time(int(recent.rows[TIME, row]), precision)
+        time = (
+            None
+            if precision is None or not held
+            else format_time(int(recent.rows[TIME, row]), precision)
+        )
         return {"step": steps - held + row + 1, "time": time}
 
     summary: dict[str, Any] = {
@@ -176,7 +188,9 @@ def _add_tests(
         tests = [f"{terms[own_lag]} = 1"]
     summary["tests"] = [judge_restrictions(text, terms, fit, robust, own_lag) for text in tests]
     if own_lag is None and is_level and learner.inputs():
-        summary["notes"].append("The target wanders like a level, so t and p may overstate the evidence.")
+        summary["notes"].append(
+            "The target wanders like a level, so t and p may overstate the evidence."
+        )
 
 
 def _memory_weights(learner: Learner, times: Floats) -> Floats:
@@ -194,6 +208,8 @@ def _own_lag(learner: Learner) -> int | None:
     target = learner.outcome()
     features = [expressions.parse(formula).text for formula in learner.inputs().values()]
     others = [text for text in features if text != f"lag({target})"]
-    if len(others) != len(features) - 1 or not all(t.startswith(f"lag(diff({target})") for t in others):
+    if len(others) != len(features) - 1 or not all(
+        t.startswith(f"lag(diff({target})") for t in others
+    ):
         return None
     return len(learner.terms()) - len(features) + features.index(f"lag({target})")

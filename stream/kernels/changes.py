@@ -44,7 +44,11 @@ def compile_change_scan(update: Update) -> Callable[..., None]:
         regime_starts: Ints,  # for each row, the most probable first row of its regime
     ) -> None:
         terms, constants = int(options[TERMS]), options[CONSTANTS:]
-        row, verdict, own_memo = scratch[0][: len(rows)], scratch[1][: len(VERDICT)], scratch[2][: len(memo)]
+        row, verdict, own_memo = (
+            scratch[0][: len(rows)],
+            scratch[1][: len(VERDICT)],
+            scratch[2][: len(memo)],
+        )
         decay(Workspace(terms, constants, own_memo, posteriors[0]), start, share)
         for i in range(rows.shape[1]):
             read_row(row, rows, i)

@@ -18,7 +18,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 # numba sees edits only to a kernel's own file, so the shared files go into each cache's name.
-_SHARED_CODE = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_SHARED_CODE = zlib.crc32(
+    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+)
 
 
 def inline(function: Function) -> Function:

@@ -79,7 +79,11 @@ def rotate_in(factor: Floats, terms: int, row: Floats, weight: Pair, first: int)
         if j == terms:
             return
         inverse = reciprocal(grown)
-        kept, gain, minus_pivot = multiply(before, inverse), multiply(weighted, inverse), negate(pivot)
+        kept, gain, minus_pivot = (
+            multiply(before, inverse),
+            multiply(weighted, inverse),
+            negate(pivot),
+        )
         line = (UPPER + 2 * j) * stride
         for k in range((j + 1) & -LANES, stride, LANES):
             high, low = _load(row, k, stride)
@@ -110,7 +114,9 @@ def add_row(factor: Floats, terms: int, row: Floats, weight: float, first: int) 
 
 
 @inline
-def _rotate_line(factor: Floats, terms: int, source: Floats, j: int, row: Floats, lead: float) -> None:
+def _rotate_line(
+    factor: Floats, terms: int, source: Floats, j: int, row: Floats, lead: float
+) -> None:
     """Add what row j of `source` stands for, with `lead` on its diagonal."""
     stride = stride_of(terms)
     weight = _get(source, DIAGONAL * stride + j, stride)

@@ -107,7 +107,9 @@ def fms(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 @_primitive
 def larger(typing: Any, a: Any, b: Any) -> Any:
-    return _signature(a, b), _operation(lambda to, a, b: to.select(to.fcmp_ordered(">", a, b), a, b))
+    return _signature(a, b), _operation(
+        lambda to, a, b: to.select(to.fcmp_ordered(">", a, b), a, b)
+    )
 
 
 @_primitive
@@ -141,7 +143,9 @@ def after(typing: Any, value: Any, lane: Any) -> Any:
     """The lanes past `lane`, with zeros in the others."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        is_past = builder.icmp_signed(">", _INDICES(list(range(LANES))), _spread(builder, operands[1]))
+        is_past = builder.icmp_signed(
+            ">", _INDICES(list(range(LANES))), _spread(builder, operands[1])
+        )
         return builder.select(is_past, operands[0], _VECTOR(None))
 
     return _lanes(_lanes, types.int32), generate

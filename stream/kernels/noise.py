@@ -45,7 +45,9 @@ def noise_constants(levels: tuple[float, ...]) -> Floats:
     table += [*(-special.stdtrit(dof, tail) for tail in tails), np.zeros(GRID)]
     gains = 1 / np.array([4, 4, 16, 16, 64, 64, 256, 4096])
     sides = [1, -1, 1, -1, 1, -1, 0, 0]
-    return np.concatenate([gains, sides, tails, -special.ndtri(tails), [0, 0], *np.transpose(table)])
+    return np.concatenate(
+        [gains, sides, tails, -special.ndtri(tails), [0, 0], *np.transpose(table)]
+    )
 
 
 @inline

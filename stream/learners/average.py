@@ -5,7 +5,7 @@ members have are averaged too.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, ClassVar, Self
 
@@ -31,7 +31,7 @@ from betatrail.stream.kernels.fold import (
 )
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.kernels.weights import weigh
-from betatrail.stream.learners.base import Compiled, Model, Positive, Sizes
+from betatrail.stream.learners.base import Compiled, Kind, Model, Positive, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged
@@ -89,7 +89,11 @@ class Average(Compiled):
     @model_validator(mode="after")
     def _check_members(self) -> Self:
         if len(outcomes := {member.outcome() for member in self.members.values()}) > 1:
-            raise ValueError(f"members must share one target, not {' and '.join(sorted(outcomes))}.")
+            raise ValueError(
+                f"members must share one target, not {' and '.join(sorted(outcomes))}."
+            )
+        if len({member.has_labels for member in self.members.values()}) > 1:
+            raise ValueError("members must all forecast labels, or all amounts.")
         if self.prior and self.prior.keys() != self.members.keys():
             raise ValueError(f"the prior must weigh each member: {', '.join(self.members)}.")
         return self
@@ -99,8 +103,20 @@ class Average(Compiled):
         return {name: member.dump() for name, member in members.items()}
 
     @property
-    def has_labels(self) -> bool:
-        return any(member.has_labels for member in self.members.values())
+    def kind(self) -> Kind:
+        kinds = {member.kind for member in self.members.values()}
+        return kinds.pop() if len(kinds) == 1 else "amount"
+
+    @property
+    def needs_times(self) -> bool:
+        return super().needs_times or any(member.needs_times for member in self.members.values())
+
+    def coefficients(self) -> list[str]:
+        return [
+            term
+            for term in self.shared_terms()
+            if all(term in m.coefficients() for m in self.members.values())
+        ]
 
     @property
     def finds_labels(self) -> bool:
@@ -149,6 +165,7 @@ class AverageFold(Fold):
         super().__init__(model, found, detailed)
         self.members = [member.fold(found, detailed=True) for member in model.members.values()]
         self.engine = Engine(model, len(self.members), self.shown)
+        self.map: Callable[..., Any] = map  # a cluster runs the members side by side
         self.saves_whole_state = all(member.saves_whole_state for member in self.members)
 
     @property
@@ -164,8 +181,12 @@ class AverageFold(Fold):
 
     def run(self, batch: pa.Table, pieces: Pieces, saved: Ragged) -> Folded:
         own, theirs = self._split(saved)
-        runs = [member.run(batch, pieces, state) for member, state in theirs]
-        learners = np.bincount(np.concatenate([run.positions for run in runs]), minlength=len(batch))
+        runs: list[Folded] = list(
+            self.map(lambda pair: pair[0].run(batch, pieces, pair[1]), theirs)
+        )
+        learners = np.bincount(
+            np.concatenate([run.positions for run in runs]), minlength=len(batch)
+        )
         positions = (learners == len(runs)).nonzero()[0]
         picks = [run.positions.searchsorted(positions) for run in runs]
         verdicts = [
@@ -173,7 +194,9 @@ class AverageFold(Fold):
             for run, pick in zip(runs, picks, strict=True)
             for name in VERDICT[:PER_MEMBER]
         ]
-        rows = np.array([runs[0].rows[TIME][picks[0]], np.ones(len(positions)), verdicts[ACTUAL], *verdicts])
+        rows = np.array(
+            [runs[0].rows[TIME][picks[0]], np.ones(len(positions)), verdicts[ACTUAL], *verdicts]
+        )
         out, steps, own = self.engine.run(rows, pieces := pieces.among(positions), own)
 
         estimates = np.full((2 * len(self.terms), len(positions)), np.nan)
@@ -187,7 +210,9 @@ class AverageFold(Fold):
                 estimates[2 * place : 2 * place + 2] = _mix(weights, *np.swapaxes(paths, 0, 1))
         named = dict(zip(self.shown, out[2 * len(runs) :], strict=True))
         states = Ragged.join([own, *(run.states for run in runs)])
-        return Folded(positions, steps, rows[:FEATURES], estimates, named, pieces, _once(runs), states)
+        return Folded(
+            positions, steps, rows[:FEATURES], estimates, named, pieces, _once(runs), states
+        )
 
     def header(self, saved: Ragged) -> Floats:
         return self.engine.read(self._split(saved)[0]).header
@@ -196,9 +221,22 @@ class AverageFold(Fold):
         own, theirs = self._split(saved)
         rivals = self.model.describe(self.engine.read(own), list(self.model.members))
         weights = np.array([term.belief.mean for term in rivals.terms])
-        beliefs = [{t.name: t.belief for t in member.describe(state).terms} for member, state in theirs]
+        beliefs = [
+            {t.name: t.belief for t in member.describe(state).terms} for member, state in theirs
+        ]
         shared = [
-            Term(name, Normal(*map(float, _mix(weights, *np.transpose([(b[name].mean, b[name].deviation) for b in beliefs])))))
+            Term(
+                name,
+                Normal(
+                    *map(
+                        float,
+                        _mix(
+                            weights,
+                            *np.transpose([(b[name].mean, b[name].deviation) for b in beliefs]),
+                        ),
+                    )
+                ),
+            )
             for name in beliefs[0]
             if all(name in belief for belief in beliefs)
         ]

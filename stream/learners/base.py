@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -17,7 +17,6 @@ from betatrail.stream.kernels.fold import FEATURES, TARGET, WEIGHT, Update
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
 from betatrail.stream.times import parse_span
-
 
 
 def _checked_formula(given: Any) -> str:
@@ -49,6 +48,7 @@ def _named(given: Any) -> Any:
     return named
 
 
+Kind = Literal["amount", "count", "binary", "label"]
 Formula = Annotated[str, PlainValidator(_checked_formula)]
 Length = Annotated[float | str, PlainValidator(_checked_length)]
 Features = Annotated[dict[str, Formula], BeforeValidator(_named), Field(max_length=MOST_TERMS)]
@@ -63,7 +63,9 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, length: float | str | None) -> Self:
-        return cls(float(parse_span(length)), True) if isinstance(length, str) else cls(length or 0.0)
+        return (
+            cls(float(parse_span(length)), True) if isinstance(length, str) else cls(length or 0.0)
+        )
 
 
 class Sizes(NamedTuple):
@@ -96,9 +98,21 @@ class Model(Settings):
     def fold(self, found: list[str], detailed: bool = False) -> Fold:
         """A fold that goes on from the labels `found` so far, and appends to them."""
 
+    def coefficients(self) -> list[str]:
+        """The terms that multiply features."""
+        return []
+
+    @property
+    def kind(self) -> Kind:
+        """Of its outcomes."""
+        return "amount"
+
     @property
     def has_labels(self) -> bool:
-        """Whether outcomes and forecasts are labels, and not amounts."""
+        return self.kind == "label"
+
+    @property
+    def needs_times(self) -> bool:
         return False
 
     @property
@@ -140,6 +154,10 @@ class Compiled(Model):
 
     @abstractmethod
     def describe(self, reading: Reading, terms: Sequence[str]) -> Posterior: ...
+
+    @property
+    def needs_times(self) -> bool:
+        return any(reach.by_clock for reach in self.memory())
 
     def memory(self) -> tuple[Reach, Reach]:
         return Reach.of(self.half_life), Reach.of(self.window)
@@ -184,11 +202,19 @@ class Learner(Compiled):
 
     @property
     def is_mean_of_outcomes(self) -> bool:
-        is_plain = {*self.inputs().values(), self.weight} == {"1"} and not self.half_life and not self.window
+        is_plain = (
+            {*self.inputs().values(), self.weight} == {"1"}
+            and not self.half_life
+            and not self.window
+        )
         return is_plain and len(self.terms()) == 1 and not self.has_labels
 
     def outcome(self) -> str:
         return self.expressions()[1].text
+
+    @property
+    def needs_times(self) -> bool:
+        return super().needs_times or any(expressions.CLOCK in e.inputs for e in self.expressions())
 
     def row_size(self) -> int:
         return FEATURES + len(self.inputs())

@@ -22,7 +22,7 @@ from betatrail.stream.kernels.fold import (
     Workspace,
 )
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
-from betatrail.stream.learners.base import Learner, Positive, Sizes
+from betatrail.stream.learners.base import Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
 
@@ -67,6 +67,10 @@ class Bernoulli(Learner):
     update: ClassVar[Update] = Update(_absorb, decay_sums, merge_sums, _estimate, _forecast)
 
     prior: BetaPrior = BetaPrior()
+
+    @property
+    def kind(self) -> Kind:
+        return "binary"
 
     def terms(self) -> list[str]:
         return ["p"]

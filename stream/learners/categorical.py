@@ -17,7 +17,7 @@ from betatrail.stream.inference.posterior import Beta, Posterior, Term, dirichle
 from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.fold import FORECAST, LOG_SCORE, TARGET, WEIGHT, Update, Workspace
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
-from betatrail.stream.learners.base import Learner, Positive, Sizes
+from betatrail.stream.learners.base import Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
 
@@ -41,7 +41,9 @@ def _estimate(space: Workspace, sums: Floats) -> None:
         alpha = constants[DEFAULT_ALPHA] if memo[1 + k] else math.nan
         alpha = sums[2 + 2 * k] + (constants[ALPHAS + k] if k < constants[NAMED] else alpha)
         space.posterior[2 * k] = alpha / total
-        space.posterior[2 * k + 1] = math.sqrt(alpha * max(total - alpha, 0.0) / (total + 1)) / total
+        space.posterior[2 * k + 1] = (
+            math.sqrt(alpha * max(total - alpha, 0.0) / (total + 1)) / total
+        )
 
 
 @inline
@@ -72,7 +74,9 @@ Label = Annotated[str, BeforeValidator(_as_label)]
 
 class DirichletPrior(Settings):
     alpha: Positive = 1.0  # for each category that `categories` does not weigh itself
-    categories: list[Label] | dict[Label, Positive] = Field(default_factory=list, max_length=MOST_TERMS)
+    categories: list[Label] | dict[Label, Positive] = Field(
+        default_factory=list, max_length=MOST_TERMS
+    )
 
     def named(self) -> dict[str, float]:
         given = self.categories
@@ -86,8 +90,8 @@ class Categorical(Learner):
     prior: DirichletPrior = DirichletPrior()
 
     @property
-    def has_labels(self) -> bool:
-        return True
+    def kind(self) -> Kind:
+        return "label"
 
     @property
     def finds_labels(self) -> bool:

@@ -28,7 +28,7 @@ from betatrail.stream.kernels.fold import (
 )
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.kernels.weights import weigh
-from betatrail.stream.learners.base import Learner, Sizes
+from betatrail.stream.learners.base import Kind, Learner, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
 
@@ -122,9 +122,10 @@ class Hypotheses(Learner):
         return self
 
     @property
-    def has_labels(self) -> bool:
+    def kind(self) -> Kind:
         listed = {name for h in self.hypotheses.values() for name in h.likelihood}
-        return any(label_code(name) > LARGEST and name.lower() not in TRUTH for name in listed)
+        values = {TRUTH.get(name.lower(), label_code(name)) for name in listed}
+        return "label" if max(values) > LARGEST else "binary" if values <= {0, 1} else "amount"
 
     def terms(self) -> list[str]:
         return list(self.hypotheses)

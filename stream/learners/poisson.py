@@ -32,7 +32,7 @@ from betatrail.stream.kernels.fold import (
     Workspace,
 )
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
-from betatrail.stream.learners.base import Formula, Learner, Positive, Sizes
+from betatrail.stream.learners.base import Formula, Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
 
@@ -159,6 +159,10 @@ class Poisson(Learner):
     def counts_single_events(self) -> bool:
         return self.target == "1"
 
+    @property
+    def kind(self) -> Kind:
+        return "amount" if self.counts_single_events else "count"
+
     def terms(self) -> list[str]:
         return ["rate"]
 
@@ -176,7 +180,12 @@ class Poisson(Learner):
 
     def constants(self, levels: tuple[float, ...]) -> Floats:
         tails = (1 - np.array(levels)) / 2
-        own = [self.prior.shape, self.prior.rate, self.noise == "adaptive", self.counts_single_events]
+        own = [
+            self.prior.shape,
+            self.prior.rate,
+            self.noise == "adaptive",
+            self.counts_single_events,
+        ]
         return np.concatenate([own, tails, -special.ndtri(tails)])
 
     def objections(self, rows: Floats) -> Iterator[Objection]:
@@ -199,4 +208,6 @@ class Poisson(Learner):
         if self.noise == "adaptive":
             facts["dispersion"] = _dispersion(reading.memo)
         belief = Gamma(shape, rate if rate > 0 else math.nan)
-        return Posterior([Term("rate", belief, events / exposed if exposed else math.nan)], evidence, facts)
+        return Posterior(
+            [Term("rate", belief, events / exposed if exposed else math.nan)], evidence, facts
+        )

@@ -30,7 +30,13 @@ from betatrail.stream.kernels.fold import (
     copy,
     fill,
 )
-from betatrail.stream.kernels.noise import NOISE_CONSTANTS, NOISE_MEMO, adapt, noise_constants, textbook
+from betatrail.stream.kernels.noise import (
+    NOISE_CONSTANTS,
+    NOISE_MEMO,
+    adapt,
+    noise_constants,
+    textbook,
+)
 from betatrail.stream.learners.base import Features, Learner, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
@@ -111,7 +117,9 @@ def _estimate(space: Workspace, factor: Floats) -> None:
     factors.invert(factor, terms, inverse)
 
     squares = factor[DIAGONAL * stride + terms]
-    if squares < 1e-58 * factor[SQUARES * stride + terms]:  # all that rounding leaves of an exact fit
+    if (
+        squares < 1e-58 * factor[SQUARES * stride + terms]
+    ):  # all that rounding leaves of an exact fit
         squares = 0.0
     dof = 2 * constants[SHAPE] + factor[COUNT] - flat_terms
     noise = (2 * constants[SCALE] + squares) / dof if dof > 0 else math.nan
@@ -209,11 +217,19 @@ class Linear(Learner):
         return len(self.terms()) > len(self.inputs())
 
     def sizes(self, terms: int) -> Sizes:
-        return Sizes(NOISE_MEMO, size_of(terms), (INVERSE + terms) * stride_of(terms) + size_of(terms))
+        return Sizes(
+            NOISE_MEMO, size_of(terms), (INVERSE + terms) * stride_of(terms) + size_of(terms)
+        )
 
     def constants(self, levels: tuple[float, ...]) -> Floats:
         prior = self.prior or NormalInverseGamma(precision=0)
-        own = [NOISES.index(self.noise), self.has_intercept, bool(self.prior), prior.shape, prior.scale]
+        own = [
+            NOISES.index(self.noise),
+            self.has_intercept,
+            bool(self.prior),
+            prior.shape,
+            prior.scale,
+        ]
         return np.concatenate([noise_constants(levels), own, prior.per_term(self.terms()).ravel()])
 
     def fit(self, reading: Reading) -> LinearFit:
@@ -221,7 +237,9 @@ class Linear(Learner):
         lines = reading.posterior[: self.sizes(terms).posterior]
         lines = lines.reshape(-1, stride_of(terms))
         is_copied = self.prior or lines[SCALARS, RANK] < terms
-        factor = lines[INVERSE + terms :] if is_copied else reading.statistic.reshape(-1, lines.shape[1])
+        factor = (
+            lines[INVERSE + terms :] if is_copied else reading.statistic.reshape(-1, lines.shape[1])
+        )
         return LinearFit(
             coefficients=reading.posterior[: 2 * terms : 2],
             inverse=np.triu(lines[INVERSE : INVERSE + terms, :terms]),
@@ -257,6 +275,9 @@ class Regression(Linear):
 
     def terms(self) -> list[str]:
         return ["intercept"] * self.intercept + list(self.features)
+
+    def coefficients(self) -> list[str]:
+        return self.terms()
 
     def inputs(self) -> dict[str, str]:
         return self.features

@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
@@ -23,8 +24,17 @@ from betatrail.stream.expressions import LARGEST, label_code
 from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.inference.posterior import Normal, Posterior, Term
 from betatrail.stream.kernels import fold as loop
-from betatrail.stream.kernels.fold import ACTUAL, FEATURES, FORECAST, HEADER, LOG_SCORE, TARGET, VERDICT, WEIGHT
-from betatrail.stream.learners.base import Features, Formula, Model
+from betatrail.stream.kernels.fold import (
+    ACTUAL,
+    FEATURES,
+    FORECAST,
+    HEADER,
+    LOG_SCORE,
+    TARGET,
+    VERDICT,
+    WEIGHT,
+)
+from betatrail.stream.learners.base import Features, Formula, Kind, Model
 from betatrail.stream.observations import KEY, Floats
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged
@@ -36,7 +46,9 @@ def build(step: JsonValue) -> Any:
     """`module.Class`, or `{module.Class: {argument: value}}`, where only River's classes count."""
     from river.base import Base
 
-    [(path, arguments)] = step.items() if isinstance(step, dict) and len(step) == 1 else [(step, {})]
+    [(path, arguments)] = (
+        step.items() if isinstance(step, dict) and len(step) == 1 else [(step, {})]
+    )
     package, _, name = str(path).rpartition(".")
     try:
         is_public = all(part.isidentifier() and part[0] != "_" for part in str(path).split("."))
@@ -44,7 +56,9 @@ def build(step: JsonValue) -> Any:
     except ImportError:
         module = None
     if module is None:
-        raise ValueError(f"River has no {path!r}. Write a step as in linear_model.LogisticRegression.")
+        raise ValueError(
+            f"River has no {path!r}. Write a step as in linear_model.LogisticRegression."
+        )
     classes = {
         exported: value
         for exported, value in vars(module).items()
@@ -84,7 +98,9 @@ class RiverModel(Model):
         if not hasattr(last, "predict_one") and not hasattr(last, "score_one"):
             raise ValueError(f"the pipeline must end in a model, not in {type(last).__name__}.")
         if last._supervised != (self.target is not None):
-            raise ValueError(f"{type(last).__name__} {'needs a' if last._supervised else 'takes no'} target.")
+            raise ValueError(
+                f"{type(last).__name__} {'needs a' if last._supervised else 'takes no'} target."
+            )
         if self.weight != "1" and "w" not in inspect.signature(last.learn_one).parameters:
             raise ValueError(f"{type(last).__name__} takes no weight.")
         return self
@@ -96,14 +112,18 @@ class RiverModel(Model):
         steps = [build(step) for step in self.pipeline]
         return Pipeline(*steps) if len(steps) > 1 else steps[0], steps[-1]
 
-    @property
-    def has_labels(self) -> bool:
-        return self.target is not None and self.target.startswith("text(")
+    @cached_property
+    def kind(self) -> Kind:
+        if self.target is None or not hasattr(self.estimator()[1], "predict_proba_one"):
+            return "amount"
+        return "label" if self.target.startswith("text(") else "binary"
 
     def terms(self) -> list[str]:
         last = self.estimator()[1]
         has_weights = isinstance(getattr(last, "weights", None), dict)
-        return ["intercept"] * hasattr(last, "intercept") + list(self.features) if has_weights else []
+        return (
+            ["intercept"] * hasattr(last, "intercept") + list(self.features) if has_weights else []
+        )
 
     def outcome(self) -> str:
         return expressions.parse(self.target or "0", as_label=True).text
@@ -131,7 +151,7 @@ class RiverFold(Fold):
         self.is_text = [formula.startswith("text(") for formula in formulas]
         self.design = Design(list(map(expressions.parse, formulas, self.is_text)), self._objections)
         self.labels = self.design.labels
-        self.is_classifier = hasattr(model.estimator()[1], "predict_proba_one") and bool(model.target)
+        self.is_classifier = model.kind != "amount"
         self.live: dict[float, _Live] = {}
 
     @property
@@ -149,7 +169,11 @@ class RiverFold(Fold):
         ends = np.zeros((len(pieces), HEADER + 1))
         for piece, number in enumerate(pieces.key_numbers):
             if pieces.begins_key[piece]:
-                key = keys[number][0] if keys.lengths[number] else label_code(batch[KEY][pieces.offsets[piece]].as_py())
+                key = (
+                    keys[number][0]
+                    if keys.lengths[number]
+                    else label_code(batch[KEY][pieces.offsets[piece]].as_py())
+                )
                 if not headers[number].any():
                     self.live[key] = _Live(*self.model.estimator())
             for i in range(*kept.offsets[piece : piece + 2]):
@@ -159,11 +183,22 @@ class RiverFold(Fold):
                     set_aside.append(SetAside(positions[i : i + 1], f"River refused it: {error!r}"))
             ends[piece] = *self.live[key].header, key
         learned = (~np.isnan(out[:, 0])).nonzero()[0]
-        (steps,), estimates, verdicts = np.split(out[learned].T.copy(), [1, 1 + 2 * len(self.terms)])
+        (steps,), estimates, verdicts = np.split(
+            out[learned].T.copy(), [1, 1 + 2 * len(self.terms)]
+        )
         named = {name: verdicts[VERDICT.index(name)] for name in self.shown}
-        parts = [Ragged.end_to_end(part.ravel(), np.full(len(ends), part.shape[1])) for part in np.hsplit(ends, [HEADER])]
+        parts = [
+            Ragged.end_to_end(part.ravel(), np.full(len(ends), part.shape[1]))
+            for part in np.hsplit(ends, [HEADER])
+        ]
         return Folded(
-            *(positions[learned], steps.astype(np.int64), rows[:FEATURES, learned], estimates, named),
+            *(
+                positions[learned],
+                steps.astype(np.int64),
+                rows[:FEATURES, learned],
+                estimates,
+                named,
+            ),
             *(kept.among(learned), set_aside, Ragged.join([lagged, *parts])),
         )
 
@@ -173,13 +208,17 @@ class RiverFold(Fold):
 
     def describe(self, saved: Ragged) -> Posterior:
         weights = self._weights(self._live_of(saved))[::2]
-        return Posterior([Term(n, Normal(w, math.nan)) for n, w in zip(self.terms, weights, strict=True)])
+        return Posterior(
+            [Term(n, Normal(w, math.nan)) for n, w in zip(self.terms, weights, strict=True)]
+        )
 
     def predict(self, saved: Ragged, given: Mapping[str, Any], level: float) -> Floats:
         row = self.design.next_row(saved.split(3)[0][0], given)
         for name, value in zip(self.model.features, row[FEATURES:], strict=True):
             if np.isnan(value):
-                raise InputError(f"The next value of {name} is not known. Give its columns' values.")
+                raise InputError(
+                    f"The next value of {name} is not known. Give its columns' values."
+                )
         return self._forecast(self._live_of(saved), self._features(row), math.nan)
 
     def _live_of(self, saved: Ragged) -> _Live:
@@ -195,10 +234,15 @@ class RiverFold(Fold):
         return bool(actual) if self.is_classifier else actual
 
     def _learn(self, live: _Live, row: Floats) -> list[float]:
-        features, actual = self._features(row), float(row[TARGET]) if self.model.target else math.nan
+        features, actual = (
+            self._features(row),
+            float(row[TARGET]) if self.model.target else math.nan,
+        )
         verdict = self._forecast(live, features, actual)
         weighted = {} if self.model.weight == "1" else {"w": float(row[WEIGHT])}
-        live.pipeline.learn_one(features, *[self._class_of(actual)] * bool(self.model.target), **weighted)
+        live.pipeline.learn_one(
+            features, *[self._class_of(actual)] * bool(self.model.target), **weighted
+        )
         if self.model.target:
             loop.score(live.header, verdict)
         else:
@@ -214,20 +258,33 @@ class RiverFold(Fold):
             verdict[FORECAST] = getattr(live.pipeline, ask)(features)
         elif chances := live.pipeline.predict_proba_one(features):
             likeliest = str(max(chances, key=chances.get))
-            verdict[FORECAST] = label_code(likeliest) if self.model.has_labels else chances.get(True, 0.0)
+            verdict[FORECAST] = (
+                label_code(likeliest) if self.model.has_labels else chances.get(True, 0.0)
+            )
             if not math.isnan(actual) and (chance := chances.get(self._class_of(actual), 0.0)) > 0:
                 verdict[LOG_SCORE] = math.log(chance)
         return verdict
 
     def _weights(self, live: _Live) -> list[float]:
         """Each term's weight, and NaN for the standard error that River does not give."""
-        weights = {"intercept": getattr(live.last, "intercept", 0), **live.last.weights} if self.terms else {}
+        weights = (
+            {"intercept": getattr(live.last, "intercept", 0), **live.last.weights}
+            if self.terms
+            else {}
+        )
         return [value for term in self.terms for value in (weights.get(term, math.nan), math.nan)]
 
     def _objections(self, rows: Floats) -> Iterator[Objection]:
-        for values, expression, is_text in zip(rows[WEIGHT:], self.design.expressions, self.is_text, strict=True):
-            yield from out_of_range(np.minimum(values, LARGEST) if is_text else values, expression.text)
+        for values, expression, is_text in zip(
+            rows[WEIGHT:], self.design.expressions, self.is_text, strict=True
+        ):
+            yield from out_of_range(
+                np.minimum(values, LARGEST) if is_text else values, expression.text
+            )
         yield rows[WEIGHT] < 0, f"the weight {self.model.weight} is negative"
         if self.is_classifier and not self.model.has_labels:
             advice = f"for more classes, the target is text({self.model.target})"
-            yield (rows[TARGET] != 0) & (rows[TARGET] != 1), f"{self.model.target} is not 0 or 1; {advice}"
+            yield (
+                (rows[TARGET] != 0) & (rows[TARGET] != 1),
+                f"{self.model.target} is not 0 or 1; {advice}",
+            )

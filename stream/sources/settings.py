@@ -82,6 +82,8 @@ def _partner(given: Any) -> Any:
 class Stream(Layout):
     model_config = ConfigDict(coerce_numbers_to_str=True)
     is_pulled: ClassVar[bool] = True
+    is_endless: ClassVar[bool] = False  # a pull goes on until the daemon stops
+    is_partitioned: ClassVar[bool] = False  # several daemons share the work
 
     source: str
     join: dict[Column, Annotated[Symbol | StreamJoin, BeforeValidator(_partner)]] = Field(
@@ -201,12 +203,17 @@ class HttpStream(WebStream):
 
 
 class SseStream(WebStream):
+    is_endless: ClassVar[bool] = True
+
     source: Literal["sse"] = "sse"
     event: Text | None = None
     schedule: Schedule = "3s"
 
 
 class KafkaStream(Stream):
+    is_endless: ClassVar[bool] = True
+    is_partitioned: ClassVar[bool] = True
+
     source: Literal["kafka"] = "kafka"
     topic: Text
     group: Text | None = None

@@ -1,0 +1,1 @@
+"""Alerts: their rules, the watch that raises them inside a commit, and the courier that sends them."""

@@ -1,0 +1,111 @@
+"""Saved states: each key's latest, and one every so many rows to rewind to."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from betatrail.storage import schema
+from betatrail.storage.database import Transaction, in_groups
+
+SPACING = 1024  # rows of the log
+
+
+class Place(NamedTuple):
+    """Just after one row of a key."""
+
+    time: int
+    seq: int
+
+
+class Checkpoint(NamedTuple):
+    position: int  # how many of the key's rows have been folded, learned or not
+    time: int  # and `seq`: the last of them
+    seq: int
+    step: int
+    outline: bytes  # of the trajectory since the checkpoint before
+    state: bytes | None  # large states are kept only at some checkpoints
+
+    @property
+    def place(self) -> Place | None:
+        return Place(self.time, self.seq) if self.position else None
+
+
+START = Checkpoint(0, 0, 0, 0, b"", b"")
+
+
+def _select(table: sa.Table) -> sa.Select[Any]:
+    return sa.select(table.c.key, *table.c[Checkpoint._fields]).where(
+        table.c.model == sa.bindparam("model")
+    )
+
+
+_c = schema.checkpoints.c
+_HEADS = _select(schema.heads)
+_SOME_HEADS = _HEADS.where(schema.heads.c.key.in_(sa.bindparam("keys")))
+_OF_KEY = _select(schema.checkpoints).where(_c.key == sa.bindparam("key"))
+_LATEST = {
+    column: _OF_KEY.where(
+        _c[column] <= sa.bindparam("bound"),
+        _c.state.is_not(None),
+        _c.added <= sa.bindparam("horizon"),
+    )
+    .order_by(_c[column].desc(), _c.position.desc())
+    .limit(1)
+    for column in ("time", "step")
+}
+
+
+def heads(
+    connection: sa.Connection, model: int, keys: Sequence[int] | None = None
+) -> dict[int, Checkpoint]:
+    if keys is None:
+        rows: Iterable[Any] = connection.execute(_HEADS, {"model": model})
+    else:
+        rows = (
+            row
+            for group in in_groups(keys)
+            for row in connection.execute(_SOME_HEADS, {"model": model, "keys": group})
+        )
+    return {key: Checkpoint(*rest) for key, *rest in rows}
+
+
+def of_key(
+    connection: sa.Connection, model: int, key: int, horizon: int | None = None
+) -> list[Checkpoint]:
+    query = _OF_KEY.where(_c.added <= (2**62 if horizon is None else horizon)).order_by(_c.position)
+    return [Checkpoint(*row[1:]) for row in connection.execute(query, {"model": model, "key": key})]
+
+
+def latest(
+    connection: sa.Connection, model: int, key: int, by: str, bound: int, horizon: int | None = None
+) -> Checkpoint:
+    """The last whose time or step is at most `bound`.
+
+    One that is still stored has seen no change to its rows since it was written, so it holds for
+    every horizon from then on.
+    """
+    values = {
+        "model": model,
+        "key": key,
+        "bound": bound,
+        "horizon": 2**62 if horizon is None else horizon,
+    }
+    row = connection.execute(_LATEST[by], values).first()
+    return Checkpoint(*row[1:]) if row else START
+
+
+def thinned(checkpoint: Checkpoint) -> Checkpoint:
+    """Keep states about as far apart as they are large, so a long window cannot swamp the store."""
+    every = 1 << (len(checkpoint.state or b"") // (64 * SPACING)).bit_length()
+    return checkpoint._replace(state=None) if checkpoint.position // SPACING % every else checkpoint
+
+
+def save(
+    transaction: Transaction, table: sa.Table, model: int, saved: Iterable[tuple[int, Checkpoint]]
+) -> None:
+    rows = [
+        {"model": model, "key": key, "added": transaction.commit, **point._asdict()}
+        for key, point in saved
+    ]
+    transaction.upsert(table, rows)

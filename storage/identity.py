@@ -1,0 +1,114 @@
+"""Has this row come before? Matching arrivals against the log, by id, by time or by content."""
+
+import zlib
+from collections.abc import Collection
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from betatrail.storage.log import KEY_ID
+from betatrail.stream.design import TRUTH
+from betatrail.stream.observations import ID, TEXT, TIME, Bools, Ints, cell_columns, concatenate
+
+
+class Fate(IntEnum):
+    ACCEPTED = 0
+    DUPLICATE = 1
+    CORRECTED = 2
+    EXTENDED = 3  # the same row again, with further columns that no model reads
+    REFUSED = 4
+
+
+class Matched(NamedTuple):
+    fates: NDArray[Any]  # for each arrival
+    written: Ints  # the arrivals to store: the last version of each row that changed
+    replaced: Ints  # for each of those, the stored row that it replaces, or -1
+    confirmed: Ints  # the stored rows that some arrival stands for
+
+
+def fingerprints(rows: pa.Table, timed: bool) -> NDArray[np.uint64]:
+    """A hash of each row's key, time and cells, whatever other columns its table has."""
+    total = np.zeros(len(rows), np.uint64)
+    for name in [KEY_ID, *[TIME] * timed, *cell_columns(rows)]:
+        hashes = pd.util.hash_array(rows[name].to_numpy())
+        salted = pd.util.hash_array(hashes ^ np.uint64(zlib.crc32(name.encode())))
+        total += salted * rows[name].is_valid().to_numpy()
+    return total
+
+
+class Unmatched:
+    """Stored rows by content. Each can stand for one arrival."""
+
+    def __init__(self, prints: NDArray[np.uint64]) -> None:
+        self.prints, self.counts = np.unique(prints, return_counts=True)
+
+    def claim(self, prints: NDArray[np.uint64]) -> Bools:
+        """Which arrivals repeat a stored row: the first n of those alike, if n are left."""
+        if not len(self.prints):
+            return np.zeros(len(prints), np.bool_)
+        places = self.prints.searchsorted(prints).clip(max=len(self.prints) - 1)
+        occurrence = pd.Series(prints).groupby(prints).cumcount().to_numpy()
+        repeats: Bools = (self.prints[places] == prints) & (occurrence < self.counts[places])
+        np.subtract.at(self.counts, places[repeats], 1)
+        return repeats
+
+
+def match(stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[str]) -> Matched:
+    """Follow each identity from its stored row through its arrivals, in their order."""
+    rows, held = concatenate([stored, arrivals]), len(stored)
+    names, _ = pd.factorize(rows[ID if ID in arrivals.column_names else TIME].to_pandas())
+    identities, _ = pd.factorize(
+        names * (rows[KEY_ID].to_numpy().max() + 1) + rows[KEY_ID].to_numpy()
+    )
+    firsts = np.unique(identities, return_index=True)[1]
+    origin = firsts[identities]  # the stored row, where there is one
+
+    # An unreadable number is no correction of a good one.
+    is_refused = np.zeros(len(rows), np.bool_)
+    for name in set(needed) & set(stored.column_names):
+        had_number = (origin < held) & np.isfinite(rows[name].to_numpy()[origin])
+        is_refused |= had_number & _unreadable(rows, name)
+
+    order = (~is_refused).nonzero()[0]
+    order = order[identities[order].argsort(kind="stable")]
+    prints = fingerprints(rows, timed)
+    follows = np.append(False, np.diff(identities[order]) == 0)
+    lasts = order[np.append(~follows[1:], True)]  # by identity
+    changes = (lasts >= held) & ((firsts >= held) | (prints[lasts] != prints[firsts]))
+
+    fates = np.full(len(rows), Fate.REFUSED, np.int8)
+    fates[order] = np.where(follows, Fate.DUPLICATE, Fate.ACCEPTED)
+    differs = follows & (prints[order] != np.roll(prints[order], 1)) & changes[identities[order]]
+    new, old = order[differs], np.roll(order, 1)[differs]
+    fates[new] = np.where(
+        _only_adds(rows.take(old), rows.take(new), timed, needed), Fate.EXTENDED, Fate.CORRECTED
+    )
+
+    written = np.sort(lasts[changes])
+    replaced = np.where(origin[written] < held, origin[written], -1)
+    return Matched(
+        fates[held:], written - held, replaced, np.unique(origin[held:][origin[held:] < held])
+    )
+
+
+def _unreadable(rows: pa.Table, name: str) -> Bools:
+    is_bad: Bools = np.isinf(rows[name].to_numpy())
+    if name + TEXT in rows.column_names:
+        words = rows[name + TEXT].to_pandas()
+        is_bad |= (words.notna() & ~words.str.strip().str.lower().isin(TRUTH)).to_numpy()
+    return is_bad
+
+
+def _only_adds(old: pa.Table, new: pa.Table, timed: bool, needed: Collection[str]) -> Bools:
+    is_same = np.ones(len(old), np.bool_)
+    for name in [*[TIME] * timed, *cell_columns(old)]:
+        was_missing, is_missing = old[name].is_null().to_numpy(), new[name].is_null().to_numpy()
+        may_fill = name.removesuffix(TEXT) not in needed
+        is_same &= (old[name].to_numpy() == new[name].to_numpy()) | (
+            was_missing & (is_missing | may_fill)
+        )
+    return is_same

@@ -1,0 +1,42 @@
+"""What a query is about: one model, as the store knew it at one moment."""
+
+import logging
+
+import sqlalchemy as sa
+
+from betatrail.storage import catalog
+from betatrail.stream.errors import NotFoundError, suggest
+from betatrail.stream.times import Moment, Precision
+
+log = logging.getLogger(__name__)
+
+
+class Scope:
+    def __init__(
+        self, connection: sa.Connection, name: str, known_at: Moment | None = None
+    ) -> None:
+        self.connection = connection
+        self.is_present = known_at is None
+        self.horizon = catalog.horizon_at(connection, known_at)
+        if name not in (models := catalog.models(connection, self.horizon)):
+            if name in catalog.models(connection):
+                raise NotFoundError(f"The store did not yet have the model {name} at {known_at}.")
+            raise NotFoundError(f"The store has no model {name!r}. {suggest(name, models)}")
+        self.model = models[name]
+        self.stream = next(
+            s for s in catalog.streams(connection).values() if s.id == self.model.stream
+        )
+        self.precision = Precision(self.stream.precision)
+        removed = self.model.removed
+        if removed is not None and (self.horizon is None or removed <= self.horizon):
+            self.horizon = removed - 1
+            cause = f"failed ({self.model.error})" if self.model.error else "left the config"
+            log.warning("%s has learned nothing since it %s.", name, cause)
+
+    def keys(self, key: str | None) -> dict[str, int]:
+        """The numbers of one key or of all, in order of name."""
+        keys = catalog.key_ids(self.connection, self.stream.id, None if key is None else [key])
+        if key is not None and not keys:
+            advice = suggest(key, catalog.key_ids(self.connection, self.stream.id))
+            raise NotFoundError(f"The stream {self.stream.name} has no key {key!r}. {advice}")
+        return keys
