@@ -1,4 +1,4 @@
-"""The config, the advance step, replay, the daemon and alerts, with the command and HTTP in front."""
+"""Config, the advance step, replay, the daemon and alerts, with the commands and HTTP."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

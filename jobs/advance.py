@@ -40,7 +40,7 @@ Result = TypeVar("Result")
 
 @dataclass
 class Report:
-    """What became of a delivery. Each row is counted once; one that any model sets aside, as that."""
+    """What became of a delivery. Each row counts once: as set aside, if any model did that."""
 
     counts: Counter[str] = field(default_factory=Counter)
     reasons: Counter[tuple[str, str]] = field(
@@ -124,14 +124,14 @@ class Advancer:
 def isolated(
     transaction: Transaction, model: ModelRecord, problems: dict[str, str]
 ) -> Iterator[None]:
-    """A model that fails is stopped where it was, and the others go on. The next start retries it."""
+    """A model that fails stops where it was, and the others go on. The next start retries it."""
     before = replace(model)
     transaction.connection.exec_driver_sql("SAVEPOINT model")
     try:
         yield
-    except (sa.exc.DBAPIError, *transaction.database.failures, NeedsSoleAccess, StoreError):
-        raise
     except Exception as error:
+        if isinstance(error, (*transaction.database.failures, NeedsSoleAccess, StoreError)):
+            raise
         transaction.connection.exec_driver_sql("ROLLBACK TO model")
         vars(model).update(vars(before))
         problems[model.name] = message = str(error) or repr(error)
@@ -164,7 +164,9 @@ class _Step:
             Tracker(transaction, by_id[m.stream], m, advancer.fold(transaction, m)) for m in models
         ]
         self.watch = Watch(transaction, advancer.config.alerts, is_pushed)
-        needed = {column for tracker in self.trackers for column in tracker.fold.columns}
+        needed = {
+            source for tracker in self.trackers for source in tracker.inputs_from(self.stream)
+        }
         self.intake = Intake(
             transaction, self.stream, needed, delivery.may_repeat, delivery.replace
         )
@@ -288,7 +290,9 @@ class _Step:
             earlier[aside.searchsorted(identities[is_aside])] = fates[is_aside]
         self.report.counts.subtract(count_fates(earlier))
         self.report.counts["set_aside"] += len(aside)
-        for rows, reason in self.set_aside if last is not None else ():
+        if last is None:
+            return
+        for rows, reason in self.set_aside:
             places = last[ARRIVAL].to_numpy()[np.isin(_identities(last), rows)]
             self.report.fates[places] = Fate.REFUSED
             self.report.row_reasons |= dict.fromkeys(places.tolist(), reason)

@@ -113,10 +113,9 @@ def _joined(shares: list[Folded], starts: list[int], pieces: Pieces) -> Folded:
     positions = np.concatenate([share.positions + start for share, start in placed])
     return Folded(
         positions,
-        *(
-            np.concatenate([getattr(share, part) for share in shares], axis=-1)
-            for part in ("steps", "rows", "estimates")
-        ),
+        np.hstack([share.steps for share in shares]),
+        np.hstack([share.rows for share in shares]),
+        np.hstack([share.estimates for share in shares]),
         {
             name: np.concatenate([share.verdicts[name] for share in shares])
             for name in shares[0].verdicts

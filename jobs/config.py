@@ -72,7 +72,8 @@ class Config:
         for name, _ in entries:
             if not NAME.fullmatch(name) or len(name.encode()) > 60 or name.lower() in seen:
                 raise InputError(
-                    f"{section}: {name!r} cannot be a name. Use up to 60 letters, digits, _ and -, differing "
+                    f"{section}: {name!r} cannot be a name. Use up to 60 letters, digits, "
+                    "_ and -, differing "
                     "from the others in more than case and not starting with bt_, pg_ or sqlite_."
                 )
             seen.add(name.lower())
@@ -109,7 +110,7 @@ class Config:
         return str(given)
 
     def _resolved(self, name: str, within: tuple[str, ...] = ()) -> Any:
-        """A model's settings, with its stream filled in and its members' settings in place of their names."""
+        """A model's settings, with its stream filled in and its members spelled out."""
         models, where = self.file.section("models"), f"models.{name}"
         if not isinstance(given := models[name], Mapping):
             return given

@@ -33,7 +33,7 @@ class Daemon:
         self.signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe in a signal handler
 
     def run_once(self) -> bool:
-        """Pull each stream, learn, deliver the alerts that are due, and say whether all went well."""
+        """Pull each stream, learn, send the alerts that are due, and say whether all went well."""
         with self._opened(), self._scheduled(once=True) as pullers:
             finished = 0
             while finished < len(pullers) and self.signals.get() == 0:

@@ -60,9 +60,8 @@ def feed(folder: Path, stop: Event) -> None:
             file.write(next(prices, ""))
         with (folder / "simulated_ab.csv").open("a") as file:
             for arm in random.choices(list(CLICK_RATES), k=20):
-                file.write(
-                    f"{datetime.now(UTC).isoformat()},{arm},{int(random.random() < CLICK_RATES[arm])}\n"
-                )
+                click = int(random.random() < CLICK_RATES[arm])
+                file.write(f"{datetime.now(UTC).isoformat()},{arm},{click}\n")
 
 
 def _price_lines() -> list[str]:

@@ -103,7 +103,8 @@ class Puller:
             log.debug("%s failed", name, exc_info=True)
             fail(
                 SourceError(
-                    f"The pull failed with {type(error).__name__}. Run with --verbose for the trace."
+                    f"The pull failed with {type(error).__name__}. "
+                    "Run with --verbose for the trace."
                 )
             )
         if len(errors) == earlier and not self.stop.is_set():

@@ -60,7 +60,8 @@ class Replay:
         self._recent: deque[tuple[list[str], Folded]] = deque()
         if rows.precision is None and fold.model.needs_times:
             raise InputError(
-                "This model needs each row's time, and no time column was found. Name it with --time."
+                "This model needs each row's time, and no time column was found. "
+                "Name it with --time."
             )
 
     def listing(self) -> Listing:
@@ -103,16 +104,19 @@ class Replay:
         if (key := learned[0] if key is None and len(learned) == 1 else key) not in learned:
             raise InputError(f"Choose the key to summarise with --only, such as {learned[0]!r}.")
         assert key is not None
-        parts = [Recent.of(self.fold.nothing())]
-        for keys, folded in self._recent:
-            spans = dict(zip(keys, pairwise(folded.pieces.offsets), strict=True))
-            parts.append(Recent.of(folded, slice(*spans.get(key, (0, 0)))))
-        recent = Recent.joined(parts, None if self.keep is None else RECENT_ROWS)
+        recent = self.recent(key)
         return {
             "key": key,
             **summarise(self.fold, saved[key], recent, self.rows.precision, tests, level),
             **aside,
         }
+
+    def recent(self, key: str) -> Recent:
+        parts = [Recent.of(self.fold.nothing())]
+        for keys, folded in self._recent:
+            spans = dict(zip(keys, pairwise(folded.pieces.offsets), strict=True))
+            parts.append(Recent.of(folded, slice(*spans.get(key, (0, 0)))))
+        return Recent.joined(parts, None if self.keep is None else RECENT_ROWS)
 
     def conclude(self) -> None:
         """Report the rows set aside. It is an error if none was left."""
@@ -154,7 +158,7 @@ def _by_key(batch: pa.Table) -> tuple[list[str], pa.Table, Pieces]:
 
 def _latest_versions(batches: Callable[[], Iterable[pa.Table]]) -> Callable[[], Iterator[pa.Table]]:
     """Of the rows that share an id, only the last: the others are repeats, or were corrected."""
-    hashes = [np.empty(0, np.uint64)]
+    hashes: list[Any] = [np.empty(0, np.uint64)]
     for batch in batches():
         identity = batch.select([KEY, ID if ID in batch.column_names else TIME]).to_pandas()
         hashes.append(pd.util.hash_pandas_object(identity, index=False).to_numpy())

@@ -64,7 +64,8 @@ def _sync_stream(transaction: Transaction, config: Config, name: str) -> None:
             if value and role != "identity"
         )
         raise InputError(
-            f"The stored rows of {name} were identified with {was or 'no key and no id'}, which cannot change. "
+            f"The stored rows of {name} were identified with {was or 'no key and no id'}, "
+            "which cannot change. "
             f"Restore that, give the stream a new name, or run `betatrail delete --stream {name}`."
         )
     catalog.update_stream(transaction, stored, layout=layout)

@@ -215,4 +215,4 @@ def key_ids(
     )
     return dict(
         connection.execute(query if names is None else query.where(keys.c.name.in_(names))).all()
-    )  # type: ignore[arg-type]
+    )

@@ -74,7 +74,9 @@ def of_key(
     connection: sa.Connection, model: int, key: int, horizon: int | None = None
 ) -> list[Checkpoint]:
     query = _OF_KEY.where(_c.added <= (2**62 if horizon is None else horizon)).order_by(_c.position)
-    return [Checkpoint(*row[1:]) for row in connection.execute(query, {"model": model, "key": key})]
+    return [
+        Checkpoint._make(row[1:]) for row in connection.execute(query, {"model": model, "key": key})
+    ]
 
 
 def latest(
@@ -92,7 +94,7 @@ def latest(
         "horizon": 2**62 if horizon is None else horizon,
     }
     row = connection.execute(_LATEST[by], values).first()
-    return Checkpoint(*row[1:]) if row else START
+    return Checkpoint._make(row[1:]) if row else START
 
 
 def thinned(checkpoint: Checkpoint) -> Checkpoint:

@@ -25,7 +25,7 @@ class Database(ABC):
     is_shared: bool  # whether several daemons can use it
     reader: sa.Engine
     writer: sa.Engine
-    failures: tuple[type[Exception], ...]  # what the driver raises
+    failures: tuple[type[Exception], ...]  # what the driver raises, bare or wrapped
 
     @staticmethod
     def at(location: str | Path) -> "Database":
@@ -124,7 +124,7 @@ class Database(ABC):
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.DBAPIError, *self.failures) as error:
+        except self.failures as error:
             raise StoreError(self.explain(getattr(error, "orig", None) or error)) from error
 
     def close(self) -> None:
@@ -139,7 +139,8 @@ class Database(ABC):
             )
         if tables:
             raise StoreError(
-                f"{self.name} is not a betatrail store: it holds other tables, such as {tables[0]}. "
+                f"{self.name} is not a betatrail store: it holds other tables, "
+                f"such as {tables[0]}. "
                 "It was not touched. Point `store` somewhere else."
             )
         return None
@@ -177,7 +178,7 @@ class Transaction:
     def upsert(
         self, table: sa.Table, rows: Sequence[Mapping[str, Any]], keep: bool = False
     ) -> None:
-        """Insert rows. One that exists is updated with the values given, or with `keep` left alone."""
+        """Insert rows. One that exists is updated, or with `keep` left alone."""
         if rows:
             self.execute(_upsert(self.database, table, () if keep else tuple(rows[0])), rows)
 

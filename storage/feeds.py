@@ -116,7 +116,8 @@ def record_pull(database: Database, name: str, failures: Sequence[str]) -> int:
 def last_success(database: Database, name: str) -> int | None:
     with database.reading() as connection:
         stream, c = catalog.stream(connection, name).id, schema.health.c
-        return connection.scalar(sa.select(c.last_success).where(c.stream == stream))
+        time: int | None = connection.scalar(sa.select(c.last_success).where(c.stream == stream))
+        return time
 
 
 def _storable(text: str) -> str:

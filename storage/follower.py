@@ -65,7 +65,7 @@ class Follower:
 
 
 def _cut_at_checkpoints(bounds: Ints, before: Ints) -> tuple[Pieces, Ints]:
-    """Pieces that end where a key's rows do or a checkpoint is due, and the position at each end."""
+    """Pieces that end with a key's rows or at a checkpoint, and the position at each end."""
     after = before + bounds[1:] - bounds[:-1]
     first, stop = before // SPACING, (after - 1) // SPACING + 1
     stretches, counts = ranges(first, stop), stop - first

@@ -146,7 +146,7 @@ def revisions(scope: Scope, selection: Selection) -> Page:
 
 
 def _moves(before: Mapping[str, float | None], after: Mapping[str, float | None]) -> dict[str, Any]:
-    moves = {}
+    moves: dict[str, Any] = {}
     for term in {**before, **after}:
         old, new = before.get(term), after.get(term)
         change = None if old is None or new is None else new - old

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from betatrail.storage.log import KEY_ID
 from betatrail.stream.design import TRUTH
+from betatrail.stream.expressions import Input
 from betatrail.stream.observations import ID, TEXT, TIME, Bools, Ints, cell_columns, concatenate
 
 
@@ -57,7 +58,7 @@ class Unmatched:
         return repeats
 
 
-def match(stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[str]) -> Matched:
+def match(stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[Input]) -> Matched:
     """Follow each identity from its stored row through its arrivals, in their order."""
     rows, held = concatenate([stored, arrivals]), len(stored)
     names, _ = pd.factorize(rows[ID if ID in arrivals.column_names else TIME].to_pandas())
@@ -69,7 +70,7 @@ def match(stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[
 
     # An unreadable number is no correction of a good one.
     is_refused = np.zeros(len(rows), np.bool_)
-    for name in set(needed) & set(stored.column_names):
+    for name in {column for column, as_label in needed if not as_label} & set(stored.column_names):
         had_number = (origin < held) & np.isfinite(rows[name].to_numpy()[origin])
         is_refused |= had_number & _unreadable(rows, name)
 
@@ -103,11 +104,11 @@ def _unreadable(rows: pa.Table, name: str) -> Bools:
     return is_bad
 
 
-def _only_adds(old: pa.Table, new: pa.Table, timed: bool, needed: Collection[str]) -> Bools:
+def _only_adds(old: pa.Table, new: pa.Table, timed: bool, needed: Collection[Input]) -> Bools:
     is_same = np.ones(len(old), np.bool_)
     for name in [*[TIME] * timed, *cell_columns(old)]:
         was_missing, is_missing = old[name].is_null().to_numpy(), new[name].is_null().to_numpy()
-        may_fill = name.removesuffix(TEXT) not in needed
+        may_fill = all(column != name.removesuffix(TEXT) for column, _ in needed)
         is_same &= (old[name].to_numpy() == new[name].to_numpy()) | (
             was_missing & (is_missing | may_fill)
         )

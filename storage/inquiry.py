@@ -76,7 +76,8 @@ def compare_keys(
     }
     if len(beliefs) < 2:
         raise InputError(
-            f"Comparing needs two models, or two keys with a posterior for {term}; {scope.model.name} has {len(beliefs)}."
+            f"Comparing needs two models, or two keys with a posterior for {term}; "
+            f"{scope.model.name} has {len(beliefs)}."
         )
     steps = {key: int(fold.header(states[key])[STEP]) for key in beliefs}
     outcomes = None
@@ -99,7 +100,8 @@ def compare_models(
     }
     if len(subjects) > 1 or len(recalls) < 2:
         raise InputError(
-            f"Compare different models of one target; these forecast {' and '.join(sorted(subjects))}."
+            "Compare different models of one target; "
+            f"these forecast {' and '.join(sorted(subjects))}."
         )
     numbers = [n for key in keys or [None] for n in scopes[0].keys(key).values()]  # type: ignore[list-item]
     rows = pd.concat(

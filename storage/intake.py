@@ -1,4 +1,4 @@
-"""Writing to a stream's log. No row is ever changed: a correction marks it removed and adds another."""
+"""Writing to a stream's log. A correction never overwrites: it marks a row removed and adds one."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from betatrail.storage.database import Transaction, in_groups
 from betatrail.storage.identity import Fate, Matched, Unmatched, fingerprints, match
 from betatrail.storage.log import EARLIEST, KEY_ID, LATEST, SEQ, Log
 from betatrail.stream import times
+from betatrail.stream.expressions import Input
 from betatrail.stream.observations import (
     ID,
     KEY,
@@ -62,7 +63,7 @@ class Intake:
         self,
         transaction: Transaction,
         stream: StreamRecord,
-        needed: Collection[str],
+        needed: Collection[Input],
         may_repeat: bool,
         replace: bool,
     ) -> None:
@@ -160,8 +161,8 @@ class Intake:
 
     def misfits(self, batch: pa.Table) -> dict[int, str]:
         """The rows that this stream cannot hold, with the reasons."""
-        found, known = {}, self.stream.fields
-        for name in self._new_fields(batch)[MOST_FIELDS - len(known) :]:
+        found: dict[int, str] = {}
+        for name in self._new_fields(batch)[MOST_FIELDS - len(self.stream.fields) :]:
             rows = batch[name].is_valid().to_numpy().nonzero()[0]
             found |= dict.fromkeys(
                 rows.tolist(), f"{name} would take the stream past {MOST_FIELDS:,} columns"

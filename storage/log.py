@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from betatrail.storage import catalog, schema
-from betatrail.storage.catalog import Join, StreamRecord
+from betatrail.storage.catalog import StreamRecord
 from betatrail.storage.checkpoints import Place
 from betatrail.storage.database import in_groups
 from betatrail.stream.errors import StoreError
@@ -108,7 +108,7 @@ class Log:
                 yield self._ordered(rows)
 
     def after(self, places: Mapping[int, Place | None], until: int = LATEST) -> Iterator[pa.Table]:
-        """Batches of each key's rows from its place on, or from its first row, in the keys' order."""
+        """Batches of each key's rows, after its place or else all, in the order of the keys."""
         reads: list[tuple[list[int], Place | None]] = []
         for key, place in places.items():  # one query serves rising keys that start at the start
             if reads and not place and not reads[-1][1] and key > reads[-1][0][-1]:
@@ -131,7 +131,8 @@ class Log:
     def _past(self, page: pa.Table, place: Place) -> pa.Table:
         if (index := pc.index(page[SEQ], place.seq).as_py()) < 0:
             raise StoreError(
-                f"The log of {self.stream.name} lacks a row that was learned. Run `betatrail verify`."
+                f"The log of {self.stream.name} lacks a row that was learned. "
+                "Run `betatrail verify`."
             )
         return page.slice(index + 1)
 
@@ -171,14 +172,15 @@ class Partners:
     def __init__(
         self, connection: sa.Connection, joins: Sequence[Sequence[str]], horizon: int | None = None
     ) -> None:
-        self.sources = []
-        for join in map(Join._make, joins):
-            stream = catalog.stream(connection, join.stream)
-            keys = list(catalog.key_ids(connection, stream.id, [join.key]).values())
-            self.sources.append((join.prefix, Log(connection, stream, horizon), keys))
+        self.connection, self.joins, self.horizon = connection, joins, horizon
 
     def join(self, batch: pa.Table) -> pa.Table:
-        for prefix, log, keys in self.sources:
+        for prefix, name, key in self.joins:  # looked up each time: this commit may be adding them
+            stream = catalog.stream(self.connection, name)
+            keys = list(catalog.key_ids(self.connection, stream.id, [key]).values())
             span = pc.min_max(batch[TIME]).as_py()
-            batch = join_by_time(batch, prefix, log.between(keys, span["min"], span["max"]))
+            theirs = Log(self.connection, stream, self.horizon).between(
+                keys, span["min"], span["max"]
+            )
+            batch = join_by_time(batch, prefix, theirs)
         return batch

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betatrail.stream.observations import Bools, Floats
+from betatrail.stream.observations import Bools, Floats, Ints
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.trajectory import RECORDED
 
@@ -23,7 +23,9 @@ def unpack(blobs: Sequence[bytes], terms: int) -> Floats:
     return np.frombuffer(data, "<f8").reshape(len(blobs), size // 24, 3)
 
 
-def extend(earlier: Floats, is_open: Bools, columns: Sequence[Floats], pieces: Pieces) -> Floats:
+def extend(
+    earlier: Floats, is_open: Bools, columns: Sequence[Floats | Ints], pieces: Pieces
+) -> Floats:
     """Each piece's outline. A key's first piece goes on from `earlier` if that stretch is open."""
     outlines = np.full((len(pieces), *earlier.shape[1:]), np.nan)
     firsts, filled = pieces.begins_key.nonzero()[0], pieces.lengths > 0

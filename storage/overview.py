@@ -17,7 +17,7 @@ GLANCE_KEYS, GLANCE_STEPS = 3, 250
 NEWS_ROWS = 5_000
 
 
-def _heads(scope: Scope, *columns: str) -> sa.Select[Any]:
+def _heads(scope: Scope, *columns: str) -> Any:
     heads, keys = schema.heads, schema.keys
     query = sa.select(keys.c.name, *heads.c[columns]).join_from(
         keys, heads, keys.c.id == heads.c.key

@@ -26,7 +26,7 @@ class Postgres(Database):
     is_shared = True
 
     def __init__(self, url: sa.URL) -> None:
-        self.failures = (import_extra("psycopg", "postgres").Error,)
+        self.failures = sa.exc.DBAPIError, import_extra("psycopg", "postgres").Error
         self.name = url.set(query={}).render_as_string(hide_password=True)
         url = url.set(drivername="postgresql+psycopg")
         self.writer = sa.create_engine(url, pool_pre_ping=True, max_overflow=-1)
@@ -64,7 +64,10 @@ class Postgres(Database):
 
     def iso_time(self, column: str, precision: Precision) -> str:
         # In two parts, since an interval is multiplied by a float.
-        moment = f"timestamp 'epoch' + {column} / 1000000 * interval '1 s' + mod({column}, 1000000) * interval '1 us'"
+        moment = (
+            f"timestamp 'epoch' + {column} / 1000000 * interval '1 s' + mod({column}, "
+            "1000000) * interval '1 us'"
+        )
         clock = ("", '"T"HH24:MI:SS"Z"', '"T"HH24:MI:SS.US"Z"')[precision]
         return f"to_char({moment}, 'YYYY-MM-DD{clock}')"
 

@@ -121,7 +121,8 @@ class Recall:
     def _latest(self, key: int, by: str, bound: int) -> Checkpoint:
         if not self.fold.saves_whole_state:
             return START
-        # By step, strictly before: the rows that end a checkpoint may lie past the last one learned.
+        # By step, strictly before: the rows that end a checkpoint may lie past the last one
+        # learned.
         return checkpoints.latest(
             self.connection, self.model.id, key, by, bound - (by == "step"), self.scope.horizon
         )

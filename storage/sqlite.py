@@ -26,7 +26,7 @@ VALUES_PER_INSERT = 2_000
 
 class SQLite(Database):
     is_shared = False
-    failures = (sqlite3.Error,)
+    failures = (sa.exc.DBAPIError, sqlite3.Error)
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
@@ -81,7 +81,8 @@ class SQLite(Database):
         except Timeout:
             who = f" (process {note.read_text()})" if note.exists() else ""
             raise StoreError(
-                f"Another betatrail daemon{who} is running on {self.name}. Stop it, or use another store."
+                f"Another betatrail daemon{who} is running on {self.name}. Stop it, "
+                "or use another store."
             ) from None
         with held:
             note.write_text(str(os.getpid()))
@@ -99,15 +100,27 @@ class SQLite(Database):
     def explain(self, error: Exception) -> str:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                advice = "It is locked by another program. Nothing was changed; close that and try again."
+                advice = (
+                    "It is locked by another program. Nothing was changed; "
+                    "close that and try again."
+                )
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-                advice = "The disk is full or failing. Nothing was changed; free some space and try again."
+                advice = (
+                    "The disk is full or failing. Nothing was changed; "
+                    "free some space and try again."
+                )
             case sqlite3.SQLITE_NOTADB:
-                advice = "It is not a betatrail store, and was not touched. Point `store` somewhere else."
+                advice = (
+                    "It is not a betatrail store, and was not touched. "
+                    "Point `store` somewhere else."
+                )
             case sqlite3.SQLITE_CORRUPT:
                 advice = "The file is damaged. Restore a backup."
             case _:
-                advice = "Nothing was changed. Check that the file and its folder can be read and written."
+                advice = (
+                    "Nothing was changed. Check that the file and its folder can be read and "
+                    "written."
+                )
         return f"Cannot use {self.name} ({error}). {advice}"
 
     def back_up(self, target: Path) -> None:
@@ -168,6 +181,7 @@ class SQLite(Database):
         if mode != "ro":
             connection.executescript(
                 "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                "PRAGMA fullfsync = ON; PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864"
+                "PRAGMA fullfsync = ON; PRAGMA cache_size = -65536; "
+                "PRAGMA journal_size_limit = 67108864"
             )
         return connection

@@ -40,9 +40,10 @@ def row_count(connection: sa.Connection, stream: StreamRecord) -> int:
 
 def newest_time(connection: sa.Connection, stream: StreamRecord) -> int | None:
     keys = schema.keys.c
-    return connection.scalar(
+    newest: int | None = connection.scalar(
         sa.select(sa.func.max(keys.last_time)).where(keys.stream == stream.id, keys.row_count > 0)
     )
+    return newest
 
 
 def _when(micros: int | None, precision: int = Precision.SECOND) -> str | None:
@@ -110,7 +111,7 @@ def _model(connection: sa.Connection, model: ModelRecord, stream: StreamRecord) 
         .group_by(aside.reason)
     )
     keys, steps = connection.execute(learned).one()
-    reasons = {reason: count for reason, count in connection.execute(counted)}
+    reasons = dict(connection.execute(counted).all())
     return {
         "name": model.name,
         "stream": stream.name,

@@ -15,6 +15,7 @@ from betatrail.storage.database import Transaction
 from betatrail.storage.follower import Follower, Stretch
 from betatrail.storage.intake import Change
 from betatrail.storage.log import EARLIEST, KEY_ID, SEQ, Log, Partners
+from betatrail.stream.expressions import Input
 from betatrail.stream.folds import Fold
 from betatrail.stream.listing import as_array
 from betatrail.stream.observations import KEY, TIME, Ints
@@ -70,6 +71,16 @@ class Tracker:
         self.partners = Partners(self.connection, model.joins)
         self.before: dict[int, Checkpoint] = {}  # each touched key's head as the transaction began
         self._behind: dict[int, int] = {}  # keys that must fold again, and from when
+
+    def inputs_from(self, stream: StreamRecord) -> set[Input]:
+        """What the model reads of a stream, its own or a joined one, by that stream's names."""
+        prefixes = [f"{prefix}_" for prefix, name, _ in self.model.joins if name == stream.name]
+        return {
+            source._replace(column=source.column.removeprefix(prefix))
+            for prefix in prefixes + [""] * (stream.id == self.stream.id)
+            for source in self.fold.inputs
+            if source.column.startswith(prefix)
+        }
 
     def append(self, rows: pa.Table) -> Iterator[Stretch]:
         """Learn rows that come after all that their keys had."""

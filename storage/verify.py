@@ -55,7 +55,7 @@ def repair(database: Database, faults: Mapping[str, list[str]]) -> None:
 
 
 def _miscounted(connection: sa.Connection, stream: StreamRecord) -> list[tuple[int, str, int, int]]:
-    """Keys whose log has not the rows that were written: id, name, current rows and all versions."""
+    """Keys whose rows are not those written: id, name, current rows and all versions."""
     keys, log = schema.keys, stream.table
     versions = sa.func.count(log.c.seq)
     current = versions - sa.func.count(log.c.removed)
@@ -66,7 +66,7 @@ def _miscounted(connection: sa.Connection, stream: StreamRecord) -> list[tuple[i
         .group_by(keys.c.id)
         .having((current != keys.c.row_count) | (versions != keys.c.next_seq - keys.c.lost))
     )
-    return list(map(tuple, connection.execute(query)))
+    return list(connection.execute(query))
 
 
 def _faults(scope: Scope, progress: Callable[[int], None]) -> Iterator[str]:
@@ -90,22 +90,18 @@ def _faults(scope: Scope, progress: Callable[[int], None]) -> Iterator[str]:
         )
         for stretch in recall.stretches(sorted(names), follower=follower):
             expected = trajectory_rows(recall.fold, stretch)
-            if count := len(expected["step"]):
-                if fault := _difference(expected, rows.fetchmany(count)):
-                    row, column = fault
-                    key, step = names[expected["key"][row]], expected["step"][row]
-                    what = (
-                        "the row is missing or misplaced"
-                        if column in ("key", "step")
-                        else f"{spelled.get(column, column)} differs"
-                    )
-                    yield f"key {key!r}, step {step}: {what}"
-                    return
+            count = len(expected["step"])
+            if count and (fault := _difference(expected, rows.fetchmany(count))):
+                row, column = fault
+                place = f"key {names[expected['key'][row]]!r}, step {expected['step'][row]}"
+                what = "the row" if column in ("key", "step") else spelled.get(column, column)
+                yield f"{place}: {what} differs"
+                return
             for key, point in stretch.checkpoints:
                 if (
                     not (stored := points.fetchone())
                     or stored[0] != key
-                    or not _same(Checkpoint(*stored[1:]), point)
+                    or not _same(Checkpoint._make(stored[1:]), point)
                 ):
                     yield f"key {names[key]!r}: the checkpoint at step {point.step} differs"
                     return

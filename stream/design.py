@@ -1,4 +1,4 @@
-"""From observations to the rows of numbers that a learner takes, with a reason for each left out."""
+"""From observations to the rows that a learner takes, with a reason for each that is left out."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain

@@ -45,10 +45,10 @@ class Estimator(base.Estimator):
         self._stepper: Stepper | None = None
 
     def posterior(self, key: Hashable = "", level: float = 0.95) -> pd.DataFrame:
-        """A row per term: estimate, standard error, interval, MLE and MAP. In `attrs`: the evidence."""
+        """Each term's estimate, error, interval, MLE and MAP; in `attrs`, the evidence."""
         found = self._fold.describe(self._saved([key]))
         table = pd.DataFrame([describe_term(term, level) for term in found.terms])
-        table.attrs = {"log_evidence": found.log_evidence, **found.facts}
+        table.attrs.update({"log_evidence": found.log_evidence, **found.facts}.items())
         return table.set_index("term") if found.terms else table
 
     def density(self, value: Any, term: str | None = None, key: Hashable = "") -> Any:

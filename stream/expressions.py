@@ -60,7 +60,7 @@ def _compiled(loop: Callable[..., None]) -> Callable[..., Floats]:
     def apply(*columns: Floats) -> Floats:
         # numba would compile again for each mixture of read-only and strided columns.
         loop(
-            *(np.require(column, requirements="CW") for column in columns),
+            *(np.require(column, requirements=["C", "W"]) for column in columns),
             out := np.empty(len(columns[0])),
         )
         return out

@@ -1,7 +1,8 @@
-"""A model as a pure fold: a batch and the states before it give a trajectory and the states after."""
+"""A model as a pure fold: a batch and the states before it give a trajectory and new states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 from betatrail.stream.design import Design, Objection, SetAside
 from betatrail.stream.engine import Engine, Reading
 from betatrail.stream.errors import InputError, suggest
-from betatrail.stream.expressions import label_code, number_label
+from betatrail.stream.expressions import Input, label_code, number_label
 from betatrail.stream.inference.posterior import Posterior
 from betatrail.stream.kernels.fold import FEATURES, LEVELS, TARGET, VERDICT, WEIGHT
 from betatrail.stream.listing import Column, Page, Text, select
@@ -54,8 +55,12 @@ class Fold(ABC):
 
     @property
     @abstractmethod
+    def inputs(self) -> set[Input]: ...
+
+    @cached_property
     def columns(self) -> set[str]:
         """The stream's columns that the model reads."""
+        return {source.column for source in self.inputs}
 
     @abstractmethod
     def run(self, batch: pa.Table, pieces: Pieces, saved: Ragged) -> Folded:
@@ -125,8 +130,8 @@ class LearnerFold(Fold):
         self._engine = Engine(model, len(self.terms), self.shown)
 
     @property
-    def columns(self) -> set[str]:
-        return {source.column for source in self.design.inputs}
+    def inputs(self) -> set[Input]:
+        return set(self.design.inputs)
 
     @property
     def engine(self) -> Engine:
@@ -200,7 +205,7 @@ class LearnerFold(Fold):
             reason = f"is a new category, beyond the limit of {MOST_TERMS}"
         else:
             reason = "has no likelihood under any hypothesis"
-        yield ~pd.Index(rows[TARGET]).isin(self.label_codes()), f"{self.model.target} {reason}"  # type: ignore[arg-type]
+        yield ~pd.Index(rows[TARGET]).isin(self.label_codes()), f"{self.model.target} {reason}"
 
 
 def _amount(given: Mapping[str, Any], name: str, default: float) -> float:

@@ -21,7 +21,7 @@ Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Layout(Settings):
-    """The settings that every stream and `replay` share. What is not given is read from the data."""
+    """Settings that streams and `replay` share. What is not given is read from the data."""
 
     time: Column | None = None
     key: Column | None = None

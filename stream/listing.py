@@ -22,11 +22,13 @@ class Text(NamedTuple):
     @classmethod
     def of(cls, values: Sequence[str | None]) -> Self:
         words = [word for word in dict.fromkeys(values) if word is not None]
-        code_of = {None: -1, **{word: code for code, word in enumerate(words)}}
+        code_of: dict[str | None, int] = {word: code for code, word in enumerate(words)}
+        code_of[None] = -1
         return cls(np.fromiter(map(code_of.__getitem__, values), np.int64, len(values)), words)
 
     def spelled(self, words: Sequence[Any], missing: Any) -> NDArray[np.object_]:
-        return np.array([*words, missing], object)[self.codes]
+        values: NDArray[np.object_] = np.array([*words, missing], object)[self.codes]
+        return values
 
     def tolist(self) -> list[str | None]:
         return self.spelled(self.words, None).tolist()  # type: ignore[no-any-return]

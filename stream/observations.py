@@ -61,7 +61,7 @@ def concatenate(batches: Iterable[pa.Table]) -> pa.Table:
 
 
 def learning_order(batch: pa.Table, keys: Ints) -> Ints:
-    """By key number, then time, then id, then as given. Ids that are whole numbers sort as numbers."""
+    """By key number, time, id, and then as given. Ids that are whole numbers sort as numbers."""
     order = keys.argsort(kind="stable")
     is_new_key, steps = np.diff(keys[order]) != 0, np.diff(batch[TIME].to_numpy()[order])
     has_ids = ID in batch.column_names
@@ -72,7 +72,7 @@ def learning_order(batch: pa.Table, keys: Ints) -> Ints:
         digits = pc.if_else(pc.ascii_is_decimal(batch[ID]), pc.binary_length(batch[ID]), 2**30)
         columns |= {"digits": digits, "id": batch[ID]}
     order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]).to_numpy()
-    return order.astype(np.int64)
+    return np.asarray(order, np.int64)
 
 
 def join_by_time(batch: pa.Table, prefix: str, partner: pa.Table) -> pa.Table:
@@ -89,6 +89,6 @@ def join_by_time(batch: pa.Table, prefix: str, partner: pa.Table) -> pa.Table:
 
 
 def precision_of(times: Ints) -> Precision:
-    if not (times % DAY).any():
+    if (times // DAY * DAY == times).all():
         return Precision.DATE
-    return Precision.MICROSECOND if (times % SECOND).any() else Precision.SECOND
+    return Precision.SECOND if (times // SECOND * SECOND == times).all() else Precision.MICROSECOND

@@ -15,7 +15,7 @@ def term_columns(terms: Sequence[str], fixed: int) -> dict[str, int]:
     A name that SQL would take for an earlier one gets a number.
     """
     taken = {*LEADING, *RECORDED}
-    columns = {}
+    columns: dict[str, int] = {}
     for place in [*range(fixed), *sorted(range(fixed, len(terms)), key=terms.__getitem__)]:
         name = stem = terms[place].encode()[:LONGEST_NAME].decode(errors="ignore") or "_"
         number = 1

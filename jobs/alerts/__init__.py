@@ -1,1 +1,1 @@
-"""Alerts: their rules, the watch that raises them inside a commit, and the courier that sends them."""
+"""Alerts: their rules, the watch that raises them in a commit, and the courier that sends them."""

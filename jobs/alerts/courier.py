@@ -67,7 +67,10 @@ class Courier:
             if is_stale != outbox.recall(transaction, name, [""]).get("", {}).get("stale", False):
                 outbox.remember(transaction, name, {"": {"stale": is_stale}})
                 if is_stale and newest is not None:
-                    body = f"Its newest row is from {times.format_time(newest, times.Precision(record.precision))}."
+                    body = (
+                        "Its newest row is from "
+                        f"{times.format_time(newest, times.Precision(record.precision))}."
+                    )
                     outbox.post(
                         transaction,
                         name,

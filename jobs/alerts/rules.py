@@ -65,5 +65,6 @@ class Alert(Settings):
             for column, _ in expressions.parse(self.when).inputs - {expressions.CLOCK}:
                 if column not in known:
                     raise InputError(
-                        f"{where}.when: {self.model} has no column {column!r}. {suggest(column, known)}"
+                        f"{where}.when: {self.model} has no column {column!r}. "
+                        f"{suggest(column, known)}"
                     )

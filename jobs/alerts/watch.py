@@ -29,12 +29,13 @@ BACKFILL_ROWS = 1_000  # more for one key in one commit is history being loaded,
 
 @dataclass
 class Memory:
-    """What an alert remembers of one key. It is stored as JSON, so floats that may be NaN are hex."""
+    """What an alert remembers of one key, as JSON. Floats that may be NaN are kept in hex."""
 
-    rule: str  # the model's version and the condition; under another, the memory is void
-    step: int = 0
-    time: int = EARLIEST
-    holds: bool = False
+    rule: str | None
+    model: int  # its version
+    step: int
+    time: int
+    holds: bool
     lagged: str = ""
     capital: list[float] = field(default_factory=list)
 
@@ -124,20 +125,18 @@ class Watch:
         self, name: str, tracker: Tracker, stretch: Stretch, spans: Mapping[str, slice]
     ) -> None:
         alert, cases = self.alerts[name], self.cases[name]
-        rule = f"{tracker.model.id} {alert.when or alert.change}"
-        new = [key for key in spans if key not in cases]
+        rule, new = alert.when or alert.change, [key for key in spans if key not in cases]
         stored = outbox.recall(self.transaction, name, new)
         for key in new:
             head = tracker.before[int(stretch.keys[spans[key].start])]
-            memory = (
-                Memory(**stored[key]) if stored.get(key, {}).get("rule") == rule else Memory(rule)
-            )
-            held = memory.holds
-            if not memory.step:
-                memory.step, memory.time = head.step, head.time if head.position else EARLIEST
-            cases[key] = Case(
-                memory, head.step, memory.time, held, not head.position and not self.is_pushed
-            )
+            memory = Memory(**stored[key]) if key in stored else None
+            if not memory or (memory.rule, memory.model) != (rule, tracker.model.id):
+                # A rebuild voids all but this: a condition that was reported is not news again.
+                holds = bool(memory and memory.rule == rule and memory.holds)
+                time = head.time if head.position else EARLIEST
+                memory = Memory(rule, tracker.model.id, head.step, time, holds)
+            is_backfill = not head.position and not self.is_pushed
+            cases[key] = Case(memory, head.step, memory.time, memory.holds, is_backfill)
 
 
 class _Condition:

@@ -69,10 +69,11 @@ def save(specs: list[Spec], title: str, target: Path) -> None:
             target.write_text(vl_convert.vegalite_to_svg(text), "utf-8")
         case _:
             inert = text.replace("<", "\\u003c")  # so that no key can close the script
-            head = f'<!doctype html><meta charset="utf-8"><title>{escape(title)}</title><div id="charts"></div>'
-            draw = f'vegaEmbed("#charts", {inert}, {{actions: false}})'
+            head = f'<!doctype html><meta charset="utf-8"><title>{escape(title)}</title>'
+            draw = f'vegaEmbed("main", {inert}, {{actions: false}})'
             target.write_text(
-                f"{head}<script>{vega_script()}</script><script>{draw}</script>", "utf-8"
+                f"{head}<main></main><script>{vega_script()}</script><script>{draw}</script>",
+                "utf-8",
             )
 
 

@@ -50,7 +50,6 @@ THEME: Spec = {
         "offset": 8,
         "columns": 5,
     },
-    "mark": {"clip": True},
     "line": {"strokeWidth": 1.5, "strokeJoin": "round"},
 }
 
@@ -109,7 +108,11 @@ def amount(field: str, limits: list[float] | None = None, **more: Any) -> Spec:
 
 
 def layer(mark: str, data: list[dict[str, Any]], style: Spec, **encoding: Any) -> Spec:
-    return {"data": {"values": data}, "mark": {"type": mark, **style}, "encoding": encoding}
+    return {
+        "data": {"values": data},
+        "mark": {"type": mark, "clip": True, **style},
+        "encoding": encoding,
+    }
 
 
 def legend(colours: Mapping[str, str] | Sequence[str]) -> Spec:

@@ -132,7 +132,7 @@ class Canvas:
     ) -> Spec:
         estimate, low, high = _band(*path.term(path.fold.terms.index(name)))
         if isinstance(belief, Beta | Gamma):
-            low, high = low.clip(0), high.clip(max=1 if isinstance(belief, Beta) else None)
+            low, high = low.clip(0), high.clip(max=1 if isinstance(belief, Beta) else np.inf)
         limits = marks.settled_range(estimate, low, high)
         columns = {"x": self._across(path), "y": estimate, "lo": low, "hi": high}
         data, notes = table(columns, marks.extremes([estimate])), [f"Now {belief.mean:.6g}"]
@@ -313,7 +313,7 @@ def _band(estimate: Floats, error: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _then(earlier: Path | None, name: str) -> dict[str, Belief]:
     terms = earlier.fold.describe(earlier.state).terms if earlier else []
-    return {"as known then": term.belief for term in terms if term.name == name}
+    return next(({"as known then": term.belief} for term in terms if term.name == name), {})
 
 
 def _scatter(path: Path, detail: Detail) -> Iterator[Spec]:
@@ -329,7 +329,8 @@ def _scatter(path: Path, detail: Detail) -> Iterator[Spec]:
     }
     yield panel(
         f"{model.outcome()} against {feature}",
-        f"{'All' if len(x) == detail.summary['n'] else 'The last'} {len(x):,} rows, and the line as fitted now",
+        f"{'All' if len(x) == detail.summary['n'] else 'The last'} {len(x):,} rows, "
+        "and the line as fitted now",
         layer(
             "circle", table({"x": x, "y": y}), {"color": BLUE, "opacity": 0.3, "size": 14}, **axes
         ),
@@ -341,7 +342,7 @@ def _density(name: str, beliefs: Mapping[str, Belief]) -> Iterator[Spec]:
     data = []
     with np.errstate(all="ignore"):
         for label, belief in beliefs.items():
-            x = np.linspace(*belief.quantile(np.array([0.001, 0.999])), 121)
+            x = np.linspace(belief.quantile(0.001), belief.quantile(0.999), 121)
             if np.isfinite(y := belief.density(x)).all():
                 data += table({"x": x, "y": y}, name=label)
     colours = legend(

@@ -56,7 +56,10 @@ def _fit(told: Told) -> Iterator[str]:
         if "r_squared" in fit:
             name = "R²" if fit["centred"] else "R² (uncentred)"
             yield f"{name}: {fit['r_squared']:.7f}, adjusted: {fit['adjusted_r_squared']:.7f}"
-            yield f"F: {fit['f']:.7g} on {fit['f_dof']} and {dof:.10g} degrees of freedom, p {chance(fit['f_p'])}"
+            yield (
+                f"F: {fit['f']:.7g} on {fit['f_dof']} and {dof:.10g} degrees of freedom, "
+                f"p {chance(fit['f_p'])}"
+            )
         if "newey_west_lags" in fit:
             yield f"Newey-West lags: {fit['newey_west_lags']}"
     elif fit and "residual_se" not in fit:
@@ -73,7 +76,10 @@ def _tests(told: Told) -> Iterator[str]:
         if "p_hc1" in test:
             line += f" (HC1 {chance(test['p_hc1'])}, Newey-West {chance(test['p_newey_west'])})"
         if test["method"] == "Dickey-Fuller":
-            line += "\n  On a level's own lag, Student's t does not hold. A small p speaks against a random walk."
+            line += (
+                "\n  On a level's own lag, Student's t does not hold. "
+                "A small p speaks against a random walk."
+            )
         yield line
 
 
@@ -95,12 +101,18 @@ def _forecasts(told: Told) -> str:
         "log_score": ("log score", ".4f"),
         **{f"cover_{level}": (f"in {level}%", ".1%") for level in (50, 95, 99)},
     }
-    return f"Out-of-sample forecasts, against the naive forecast ({told['naive']}):\n{table(told['forecasts'], columns)}"
+    return (
+        "Out-of-sample forecasts, against the naive forecast "
+        f"({told['naive']}):\n{table(told['forecasts'], columns)}"
+    )
 
 
 def _stability(told: Told) -> Iterator[str]:
     if cusum := told["cusum"]:
-        yield f"CUSUM test of stability over {cusum['rows']} errors: {cusum['statistic']:.3f}, p {chance(cusum['p'])}"
+        yield (
+            f"CUSUM test of stability over {cusum['rows']} errors: {cusum['statistic']:.3f}, "
+            f"p {chance(cusum['p'])}"
+        )
     if changes := told.get("changes"):
         places = [found["time"] or f"step {found['step']}" for found in changes["found"]]
         earlier = f"{len(places) - 5} earlier, then " * (len(places) > 5)
@@ -126,7 +138,8 @@ def comparison(told: Told) -> str:
     evidence = f"e-value {told['e_value']:.3g}, and {told['e_needed']:g} decides"
     validity = "Valid" if told["exact"] else "Approximately valid"
     return (
-        f"{ranking}\n\nThompson draw: {printable(told['thompson'])}\nVerdict: {verdict} ({evidence}).\n"
+        f"{ranking}\n\nThompson draw: {printable(told['thompson'])}\nVerdict: "
+        f"{verdict} ({evidence}).\n"
         f"{validity} at 5% however often you look, which P(best) is not."
     )
 
@@ -160,7 +173,10 @@ def _troubles(told: Told) -> Iterator[str]:
     for stream in told["streams"]:
         name = stream["name"]
         for failure in stream["latest_failures"][:3]:
-            yield f"{name}: {'error' if stream['failing'] else 'earlier error'} at {failure['at']}: {failure['message']}"
+            yield (
+                f"{name}: {'error' if stream['failing'] else 'earlier error'} at {failure['at']}: "
+                f"{failure['message']}"
+            )
         for gap in stream["latest_gaps"][:5]:
             span = " to ".join(dict.fromkeys(filter(None, [gap["from"], gap["to"]])))
             yield f"{name}: gap: {' '.join(filter(None, [gap['key'], span]))} ({gap['reason']})"
@@ -172,7 +188,9 @@ def _troubles(told: Told) -> Iterator[str]:
         for reason, count in model["reasons"].items():
             yield f"{model['name']}: {count} set aside: {reason}"
     for alert in told["undelivered_alerts"]:
-        yield f"{alert['alert']}: not yet delivered after {alert['attempts']} tries: {alert['title']}"
+        yield (
+            f"{alert['alert']}: not yet delivered after {alert['attempts']} tries: {alert['title']}"
+        )
 
 
 def _span(seconds: float | None) -> str:

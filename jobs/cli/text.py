@@ -48,7 +48,7 @@ def aligned(
 
 
 def table(records: Sequence[Mapping[str, Any]], columns: Mapping[str, Any], left: int = 1) -> str:
-    """`columns` maps a field to its heading, or to that and a format or function. Empty ones are left out."""
+    """`columns` maps a field to a heading, or to that and a format. Empty ones are left out."""
     cells = []
     for field, column in columns.items():
         heading, style = (column, "") if isinstance(column, str) else column

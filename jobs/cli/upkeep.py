@@ -46,7 +46,8 @@ def verify(repair: bool, config: Path) -> None:
         with progress_bar("Repairing"):
             checks.repair(store.database, faults)
         click.echo(
-            "Repaired from the log as it now is. Rows that it has lost come back only by ingesting them again."
+            "Repaired from the log as it now is. Rows that it has lost come back only by "
+            "ingesting them again."
         )
 
 

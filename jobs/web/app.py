@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 STATIC = Path(__file__).parent / "static"
 STATUS = {NotFoundError: 404, ReusedKeyError: 409, QueueFullError: 429, StoreError: 503}
 # Vega compiles its expressions and sets styles; nothing may load from anywhere else.
-POLICY = "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+POLICY = (
+    "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; frame-ancestors 'none'"
+)
 LONGEST_RECEIPT = 255
 
 _EVENT = {"type": "object", "additionalProperties": True}
@@ -44,7 +47,10 @@ PUSH_DESCRIPTION: dict[str, Any] = {
     },
     "responses": {
         "200": {
-            "description": "On disk and learned. Counts rows accepted, duplicate, corrected, extended and set_aside."
+            "description": (
+                "On disk and learned. Counts rows accepted, duplicate, corrected, "
+                "extended and set_aside."
+            )
         },
         "400": {"description": "The body is not JSON."},
         "404": {"description": "There is no such push stream."},

@@ -37,7 +37,8 @@ class Guard:
         if host not in self.own_names and host != scope["server"][0] and host not in self.hosts():
             return (
                 403,
-                "This host name is not served. If it is yours, list it under `hosts` in the config.",
+                "This host name is not served. If it is yours, "
+                "list it under `hosts` in the config.",
             )
         if scope["method"] not in ("GET", "HEAD"):
             origin = headers.get(b"origin", b"").decode("latin-1").lower()

@@ -52,7 +52,7 @@ class Push:
 
 
 def parse_events(body: bytes) -> list[Any]:
-    """An object, an array or a line each. Among good lines, a bad one is kept as text and set aside."""
+    """An object, an array or a line each. A bad line among good ones stays text, to set aside."""
     body = body.removeprefix(b"\xef\xbb\xbf")
     try:
         parsed = orjson.loads(body)

@@ -1,4 +1,4 @@
-"""The routes that read. Each asks the store what its command asks, and so gives the same numbers."""
+"""The routes that read. Each asks the store what its command asks, so the numbers are the same."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -70,7 +70,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
             str | None, Query(pattern=r"^[0-9]{1,15}:[^\x00]*$", description="STEP:KEY")
         ] = None,
     ) -> Response:
-        """The trajectory. Without `limit` it streams every row; with it, `Link` names the next page."""
+        """The trajectory: every row, or with `limit` a page and a `Link` to the next."""
         step, _, last_key = (after or "").partition(":")
         selection = Selection(
             key, start, end, every, (last_key, int(step)) if after else None, limit
@@ -103,7 +103,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         level: float = 0.95,
         full: bool = False,
     ) -> Response:
-        """The fit, its tests and its forecasts' quality. With several keys and none named, a row for each."""
+        """The fit, its tests and its skill. With several keys and none named, a row for each."""
         return as_json(
             store.summary(name, key, at=at, known_at=known_at, tests=test, level=level, full=full)
         )
@@ -167,7 +167,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         response_class=Response,
     )
     async def events(name: Text, key: Text | None = None) -> Response:
-        """New trajectory rows as Server-Sent Events. `restated` says that a key's earlier rows changed."""
+        """New trajectory rows as Server-Sent Events. `restated` says that earlier ones changed."""
         tail = await run_in_threadpool(overview.Tail, store.database, name, key)
 
         async def messages() -> AsyncIterator[bytes]:
@@ -194,7 +194,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
 
     @api.get("/overview")
     def glance() -> Response:
-        """The status, with whether each feed is stale, and each model's latest estimates and recent path."""
+        """The status, with which feeds are stale, and each model's estimates and recent path."""
         told, streams = store.status(), daemon.config.streams
         for stream in told["streams"]:
             settings, newest = (

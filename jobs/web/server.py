@@ -31,7 +31,8 @@ def check_exposure(config: Config) -> None:
         if config.listen[0] == "localhost" or ip_address(config.listen[0]).is_loopback:
             return
     raise InputError(
-        f"listen: {config.listen[0]} can be reached from other machines. Set {TOKEN} to a secret, or listen on 127.0.0.1."
+        f"listen: {config.listen[0]} can be reached from other machines. Set {TOKEN} to a secret, "
+        "or listen on 127.0.0.1."
     )
 
 

@@ -12,6 +12,8 @@ from betatrail.stream.observations import Floats
 
 BOLDNESS = np.array([0.95, -0.95, 0.4, -0.4])[:, None]  # the share of capital on each surprise
 ODDS_RATIOS = np.array([4, 1 / 4, 1.6, 1 / 1.6])[:, None]
+# Estimates are never exact, so real forecasts are a little biased: part of the budget is held back.
+STAKED = 0.25
 LARGEST_STAKE = 0.01  # so that a long pause cannot itself sound an alarm
 
 
@@ -23,17 +25,22 @@ def bets_on_amounts(surprises: Floats) -> Floats:
 
 def bets_on_chances(outcomes: Floats, chances: Floats) -> Floats:
     """Likelihood ratios, for odds that have moved."""
-    return np.nan_to_num(ODDS_RATIOS**outcomes / (1 + chances * (ODDS_RATIOS - 1)), nan=1.0)
+    ratios: Floats = np.nan_to_num(
+        ODDS_RATIOS**outcomes / (1 + chances * (ODDS_RATIOS - 1)), nan=1.0
+    )
+    return ratios
 
 
 @kernel
 def ride(bets: Floats, stakes: Floats, capital: Floats) -> int:
-    """Carry `capital` over the rows, starting afresh after each alarm; return the last one's row, or -1."""
+    """Carry `capital` over the rows, afresh after each alarm. Returns the last one's row or -1."""
     alarm = -1
     for i in range(len(stakes)):
         worth = 0.0
         for k in range(len(capital)):
-            capital[k] = (capital[k] + min(stakes[i], LARGEST_STAKE) / len(capital)) * bets[k, i]
+            capital[k] = (
+                capital[k] + min(STAKED * stakes[i], LARGEST_STAKE) / len(capital)
+            ) * bets[k, i]
             worth += capital[k]
         if worth >= 1:
             alarm = i

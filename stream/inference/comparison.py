@@ -67,7 +67,8 @@ def chances_of_highest(beliefs: Sequence[Belief]) -> Floats:
             beats[others] *= np.nan_to_num(beliefs[j].below(points[others]), nan=0.5)
     chances = np.zeros(len(beliefs))
     chances[contenders] = beats @ masses
-    return chances / chances.sum()
+    shares: Floats = chances / chances.sum()
+    return shares
 
 
 def verdict(names: Sequence[str], log_evidences: Sequence[float]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class LinearFit(NamedTuple):
     noise_variance: float
     residual_squares: float
     dof: float
-    count: float
+    rows: float
     log_weights: float
     has_intercept: bool
 
@@ -76,7 +76,7 @@ def _explained(fit: LinearFit) -> dict[str, Any]:
     f = explained / slopes / fit.noise_variance if fit.noise_variance else math.inf
     return {
         "r_squared": explained / total,
-        "adjusted_r_squared": 1 - fit.noise_variance * (fit.count - first) / total,
+        "adjusted_r_squared": 1 - fit.noise_variance * (fit.rows - first) / total,
         "centred": fit.has_intercept,
         "f": f,
         "f_dof": slopes,
@@ -89,8 +89,8 @@ def _log_evidence(fit: LinearFit, precisions: Floats, shape: float, scale: float
         return None
     volume = math.fsum(np.log(precisions) - np.log(fit.information)) + fit.log_weights
     grown = scale + fit.residual_squares / 2
-    fitness = shape * math.log(scale / grown) - fit.count / 2 * math.log(2 * math.pi * grown)
-    return volume / 2 + fitness + log_rising(shape, fit.count / 2)
+    fitness = shape * math.log(scale / grown) - fit.rows / 2 * math.log(2 * math.pi * grown)
+    return volume / 2 + fitness + log_rising(shape, fit.rows / 2)
 
 
 def newey_west_lags(rows: int) -> int:
@@ -106,5 +106,5 @@ def robust_covariances(fit: LinearFit, x: Floats, y: Floats, weights: Floats) ->
     for lag in range(1, lags + 1):
         cross = scores[:, lag:] @ scores[:, :-lag].T
         serial += (1 - lag / (lags + 1)) * (cross + cross.T)
-    meats = {"hc1": plain * fit.count / fit.dof, "newey_west": serial}
+    meats = {"hc1": plain * fit.rows / fit.dof, "newey_west": serial}
     return {name: fit.root @ meat @ fit.root.T for name, meat in meats.items()}

@@ -83,7 +83,8 @@ class Gamma(Belief):
 class Student(Belief):
     def __init__(self, centre: float, scale: float, dof: float, deviation: float) -> None:
         self.mean = self.mode = centre
-        self.scale, self.dof, self.deviation = np.float64(scale), dof, deviation
+        self.scale, self.deviation = np.float64(scale), deviation
+        self.dof = dof if dof > 0 else math.nan
 
     def quantile(self, probability: Any) -> Any:
         return self.mean + self.scale * special.stdtrit(self.dof, probability)
@@ -134,5 +135,5 @@ def describe_rivals(
     joint = log_priors + log_likelihoods
     if not np.isfinite(joint).any():
         return Posterior(terms)
-    facts = {"mle": names[log_likelihoods.argmax()], "map": names[joint.argmax()]}
+    facts = {"mle": names[int(log_likelihoods.argmax())], "map": names[int(joint.argmax())]}
     return Posterior(terms, float(special.logsumexp(joint)), facts)

@@ -99,7 +99,7 @@ def judge_restrictions(
     robust: Mapping[str, Floats],
     own_lag: int | None,
 ) -> dict[str, Any]:
-    """Wald's test under each covariance. `own_lag` is the term that is a level's own lag, if any."""
+    """Wald's test under each covariance. `own_lag` is the term that is the target's lag."""
     equations = parse_restrictions(text, terms)
     weights, constants = equations[:, :-1], equations[:, -1]
     if weights[:, fit.information == 0].any() or not fit.noise_variance > 0:

@@ -170,7 +170,7 @@ def _add_tests(
     robust = {}
     if not summary["bayesian"] and fit.dof > 0:
         memory = _memory_weights(learner, recent.rows[TIME]) * (recent.rows[WEIGHT] > 0)
-        if math.isclose(memory.sum(), fit.count, rel_tol=1e-9):
+        if math.isclose(memory.sum(), fit.rows, rel_tol=1e-9):
             rows, memory = recent.rows[:, memory > 0], memory[memory > 0]
             x = np.vstack([np.ones((int(fit.has_intercept), len(memory))), rows[FEATURES:]])
             robust = robust_covariances(fit, x, rows[TARGET], rows[WEIGHT] * memory)

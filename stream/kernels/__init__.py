@@ -1,1 +1,1 @@
-"""The compiled arithmetic that learners share. Nothing here allocates, reads a clock or does I/O."""
+"""The compiled arithmetic that learners share. It allocates nothing and reads no clock."""

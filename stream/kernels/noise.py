@@ -9,19 +9,20 @@ wild one has bounded influence.
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.distributions import student_log_peak, student_quantile
-from betatrail.stream.kernels.fold import BOUNDS, FORECAST, LEVELS, LOG_SCORE
+from betatrail.stream.kernels.fold import BOUNDS, FORECAST, LEVELS, LOG_SCORE, fill
 from betatrail.stream.kernels.lanes import LANES, fma, larger, load, spread, store, total
 from betatrail.stream.observations import Floats
 
 # The memo.
 AVERAGES, WEIGHTS = 0, LANES
-SEEN, AVERAGED, TAIL, SURPRISES = range(2 * LANES, 2 * LANES + 4)
+SEEN, TAIL, SURPRISES = range(2 * LANES, 2 * LANES + 3)
 NOISE_MEMO = 3 * LANES
 
 # The constants: a lane of gains and of sides, each level's tail and normal quantile, then a table
@@ -41,7 +42,12 @@ def noise_constants(levels: tuple[float, ...]) -> Floats:
     peak_slope = (special.digamma((dof + 1) / 2) - special.digamma(dof / 2) - 1 / dof) / 2
     information = (special.polygamma(1, dof / 2) - special.polygamma(1, (dof + 1) / 2)) / 4
     information -= (dof + 5) / (2 * dof * (dof + 1) * (dof + 3))
-    table = [dof, [student_log_peak(d) for d in dof], peak_slope, 1 / (information * dof**2)]
+    table: list[Any] = [
+        dof,
+        [student_log_peak(d) for d in dof],
+        peak_slope,
+        1 / (information * dof**2),
+    ]
     table += [*(-special.stdtrit(dof, tail) for tail in tails), np.zeros(GRID)]
     gains = 1 / np.array([4, 4, 16, 16, 64, 64, 256, 4096])
     sides = [1, -1, 1, -1, 1, -1, 0, 0]
@@ -77,7 +83,7 @@ def adapt(constants: Floats, memo: Floats, verdict: Floats, error: float, inflat
     """
     averages, weights = load(memo, AVERAGES), load(memo, WEIGHTS)
     variance = total(weights * averages)
-    is_ready = memo[AVERAGED] >= WARM_UP and variance > 1e-200
+    is_ready = memo[SEEN] >= WARM_UP and variance > 1e-200
     line = TABLE + LANES * min(max(int(memo[TAIL] * (GRID / HEAVIEST_TAIL) - 0.5), 0), GRID - 1)
     if is_ready:
         scale = math.sqrt(variance * inflation)
@@ -106,11 +112,9 @@ def adapt(constants: Floats, memo: Floats, verdict: Floats, error: float, inflat
         memo[TAIL] = 1 / 8
 
     memo[SEEN] += 1
-    memo[AVERAGED] += 1
-    gains = larger(load(constants, GAINS), 1 / memo[AVERAGED])
+    gains = larger(load(constants, GAINS), 1 / memo[SEEN])
     sided = fma(load(constants, SIDES), side * square, square)
     store(memo, AVERAGES, fma(gains, sided - averages, averages))
-    if memo[SURPRISES] >= WARM_UP:  # the scale has jumped by orders of magnitude: measure it anew
-        memo[AVERAGED] = memo[SURPRISES] = 0.0
-        store(memo, AVERAGES, spread(0.0))
+    if memo[SURPRISES] >= WARM_UP:  # the scale has jumped by orders of magnitude: start anew
+        fill(memo, 0.0)
     return bool(is_ready)

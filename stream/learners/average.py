@@ -15,6 +15,7 @@ from pydantic import Field, InstanceOf, field_serializer, model_validator
 
 from betatrail.stream.design import SetAside
 from betatrail.stream.engine import Engine, Reading
+from betatrail.stream.expressions import Input
 from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.inference.posterior import Normal, Posterior, Term, describe_rivals
 from betatrail.stream.kernels.compiler import inline
@@ -151,7 +152,7 @@ class Average(Compiled):
 
 
 def _mix(weights: Floats, means: Floats, deviations: Floats) -> tuple[Floats, Floats]:
-    """The mean and deviation of a mixture, summed member by member so that chunking cannot matter."""
+    """A mixture's mean and deviation, summed member by member so that chunking cannot matter."""
     mean = reduce(np.add, weights * means)
     return mean, np.sqrt(reduce(np.add, weights * (deviations**2 + (means - mean) ** 2)))
 
@@ -169,8 +170,8 @@ class AverageFold(Fold):
         self.saves_whole_state = all(member.saves_whole_state for member in self.members)
 
     @property
-    def columns(self) -> set[str]:
-        return {column for member in self.members for column in member.columns}
+    def inputs(self) -> set[Input]:
+        return {source for member in self.members for source in member.inputs}
 
     def value_names(self) -> set[str]:
         return {name for member in self.members for name in member.value_names()}

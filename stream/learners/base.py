@@ -117,7 +117,7 @@ class Model(Settings):
 
     @property
     def is_mean_of_outcomes(self) -> bool:
-        """Whether its one term is the plain mean of all outcomes, so that keys compare row by row."""
+        """Whether its one term is the mean of all outcomes, so that keys compare row by row."""
         return False
 
     @property

@@ -151,7 +151,7 @@ class Poisson(Learner):
     def _check_something_varies(self) -> Self:
         if self.target == self.exposure == "1":
             raise ValueError(
-                'give a target that holds counts or, where each row is one event, exposure: elapsed("1d").'
+                'give a target that counts or, if each row is one event, exposure: elapsed("1d").'
             )
         return self
 

@@ -248,7 +248,7 @@ class Linear(Learner):
             noise_variance=float(lines[SCALARS, NOISE_VARIANCE]),
             residual_squares=float(factor[DIAGONAL, terms]),
             dof=float(lines[SCALARS, DOF]),
-            count=float(factor[0, COUNT]),
+            rows=float(factor[0, COUNT]),
             log_weights=float(factor[0, factors.LOG_WEIGHTS]),
             has_intercept=self.has_intercept,
         )

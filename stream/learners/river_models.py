@@ -20,7 +20,7 @@ from pydantic import Field, JsonValue, model_validator
 from betatrail.stream import expressions
 from betatrail.stream.design import Design, Objection, SetAside, out_of_range
 from betatrail.stream.errors import InputError, suggest
-from betatrail.stream.expressions import LARGEST, label_code
+from betatrail.stream.expressions import LARGEST, Input, label_code
 from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.inference.posterior import Normal, Posterior, Term
 from betatrail.stream.kernels import fold as loop
@@ -155,8 +155,8 @@ class RiverFold(Fold):
         self.live: dict[float, _Live] = {}
 
     @property
-    def columns(self) -> set[str]:
-        return {source.column for source in self.design.inputs}
+    def inputs(self) -> set[Input]:
+        return set(self.design.inputs)
 
     def can_resume(self, key: str, state: bytes) -> bool:
         live, header = self.live.get(label_code(key)), self.header(Ragged.from_bytes([state]))

@@ -11,6 +11,7 @@ class Request(NamedTuple):
     path: str
     query: dict
     headers: dict  # with lower-case names
+    body: bytes
 
 
 class Loopback:
@@ -28,7 +29,8 @@ class Loopback:
             def do_GET(self):
                 parts = urlsplit(self.path)
                 headers = {name.lower(): value for name, value in self.headers.items()}
-                request = Request(unquote(parts.path), dict(parse_qsl(parts.query)), headers)
+                sent = self.rfile.read(int(headers.get("content-length", 0)))
+                request = Request(unquote(parts.path), dict(parse_qsl(parts.query)), headers, sent)
                 owner.requests.append(request)
                 status, headers, body = owner.answer(request)
                 if isinstance(body, bytes):
@@ -40,6 +42,8 @@ class Loopback:
                     self.end_headers()
                     for chunk in body:
                         self.wfile.write(chunk)
+
+            do_POST = do_GET
 
             def log_message(self, *_):
                 pass
