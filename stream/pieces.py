@@ -32,7 +32,8 @@ class Pieces:
     @property
     def key_numbers(self) -> Ints:
         """For each piece, which of the keys it belongs to."""
-        return self.begins_key.cumsum(dtype=np.int64) - 1
+        begun: Ints = self.begins_key.cumsum()
+        return begun - 1
 
     @property
     def lengths(self) -> Ints:

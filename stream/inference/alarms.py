@@ -12,15 +12,17 @@ from betatrail.stream.observations import Floats
 
 BOLDNESS = np.array([0.95, -0.95, 0.4, -0.4])[:, None]  # the share of capital on each surprise
 ODDS_RATIOS = np.array([4, 1 / 4, 1.6, 1 / 1.6])[:, None]
-# Estimates are never exact, so real forecasts are a little biased: part of the budget is held back.
-STAKED = 0.25
+# Estimates are never exact, so real forecasts are a little biased. Part of the budget is therefore
+# held back, and a bet on amounts must beat a bias of about a tenth of the noise.
+STAKED, TOLERATED_BIAS = 0.25, 0.02
 LARGEST_STAKE = 0.01  # so that a long pause cannot itself sound an alarm
 
 
 def bets_on_amounts(surprises: Floats) -> Floats:
     """`surprises` has a row for each term: errors that are signed by which way they push it, in
     units of the largest that should count in full."""
-    return np.vstack([1 + BOLDNESS * np.nan_to_num(row).clip(-1, 1) for row in surprises])
+    stake_back = 1 - TOLERATED_BIAS * np.abs(BOLDNESS)
+    return np.vstack([stake_back + BOLDNESS * np.nan_to_num(row).clip(-1, 1) for row in surprises])
 
 
 def bets_on_chances(outcomes: Floats, chances: Floats) -> Floats:

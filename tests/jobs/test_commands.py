@@ -272,7 +272,8 @@ def test_reading_stored_rows_loads_no_heavy_library(project):
     project.configure(streams=EVENTS, models={"m": LINE}).ingest("s", sample_rows(20))
     script = (
         "import sys; from betatrail.jobs.cli import main\n"
-        "for words in (['history', 'm'], ['status'], ['--help']): main(words, standalone_mode=False)\n"
+        "for words in (['history', 'm'], ['status'], ['--help']):\n"
+        "    main(words, standalone_mode=False)\n"
         "assert not {'numba', 'pandas', 'pyarrow', 'pydantic', 'scipy'} & set(sys.modules)"
     )
     subprocess.run(

@@ -118,7 +118,7 @@ def test_a_source_killed_in_mid_stream_learns_every_event_once(project, source):
 
 
 def push_through(project, disturb, seconds):
-    """32 clients push and two read. Each push is retried until acknowledged. `disturb` comes halfway."""
+    """32 clients push, retrying until acknowledged, and two read. `disturb` comes halfway."""
     project.configure(
         streams={"s": {"source": "push", "key": "who"}}, models={"m": {"target": "y"}}
     )

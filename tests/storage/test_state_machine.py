@@ -1,4 +1,4 @@
-"""Whatever happens to a store, it equals a fresh fold of the truth, now and as of each earlier time."""
+"""Whatever happens, a store equals a fresh fold of the truth, now and at each earlier time."""
 
 from itertools import count
 

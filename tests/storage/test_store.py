@@ -295,13 +295,15 @@ def test_a_migration_runs_whole_or_not_at_all(filled, monkeypatch, fails):
     folder = shutil.copytree(migrations.FOLDER, filled.folder / "migrations")
     (folder / "versions/next.py").write_text(
         f"from alembic import op\nrevision, down_revision = 'next', {schema.FORMAT!r}\n"
-        f"def upgrade():\n    op.execute('CREATE TABLE bt_new (x integer)')\n    assert not {fails}\n"
+        "def upgrade():\n    op.execute('CREATE TABLE bt_new (x integer)')\n"
+        f"    assert not {fails}\n"
     )
     with monkeypatch.context() as patch:
         patch.setattr(migrations, "FOLDER", folder)
         patch.setattr(schema, "FORMAT", "next")
         if fails:
-            pytest.raises(AssertionError, Store, filled.location)
+            with pytest.raises(AssertionError):
+                Store(filled.location)
         else:
             Store(filled.location).close()
     with filled.store.database.reading() as connection:

@@ -41,6 +41,12 @@ class Topic:
             self._producer.produce(self.name, value, key, partition=partition)
         assert self._producer.flush(30) == 0
 
+    def send_by_key(self, records, field):
+        for record in records:
+            self._producer.produce(self.name, json.dumps(record), record[field])
+            self._producer.poll(0)
+        assert self._producer.flush(30) == 0
+
     def __enter__(self):
         return self
 

@@ -57,7 +57,7 @@ def _attempt(words, seconds):
 
 
 def _prepare(project, kind, yahoo):
-    """Acknowledge the first part. Returns the command for the rest, and the history that it must give."""
+    """Store the first part. Returns the command for the rest, and the history that it must give."""
     if kind == "pull":
         yahoo.set_bars("X", BARS[:500].to_dict())
         stream = {"source": "yahoo", "symbols": ["X"], "base_url": yahoo.url}

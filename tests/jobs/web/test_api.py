@@ -191,7 +191,8 @@ def test_foreign_hosts_and_cross_site_writes_are_refused(http, headers, status):
 
 def test_a_large_body_is_refused_before_it_is_sent(served, http):
     with socket.create_connection(("127.0.0.1", http.base_url.port), timeout=30) as connection:
-        head = f"Host: localhost\r\nAuthorization: {http.headers['Authorization']}\r\nContent-Length: 16000001"
+        token = http.headers["Authorization"]
+        head = f"Host: localhost\r\nAuthorization: {token}\r\nContent-Length: 16000001"
         connection.sendall(f"POST {CLICKS} HTTP/1.1\r\n{head}\r\n\r\n".encode())
         assert b" 413 " in connection.recv(100)
     assert http.post(CLICKS, content=iter([b" " * 10**6] * 17)).status_code == 413
