@@ -92,8 +92,10 @@ def race(
 ) -> Row:
     """After a round to warm up, the sides take turns. The ratio is the median over the rounds."""
     laps = [(ours(), theirs()) for _ in range(1 + rounds)][1:]
-    if (results := [lap.result for lap in laps[-1]]) != [None, None]:
-        np.testing.assert_allclose(*results, rtol=1e-6, atol=1e-9, err_msg=work)
+    if laps[-1][0].result is not None:
+        np.testing.assert_allclose(
+            *(lap.result for lap in laps[-1]), rtol=1e-6, atol=1e-9, err_msg=work
+        )
     times = [cost(median(lap.seconds for lap in side), rows) for side in zip(*laps, strict=True)]
     return work, against, *times, f"{median(b.seconds / a.seconds for a, b in laps):.2f}×"
 

@@ -135,7 +135,7 @@ def with_prior(path):
     frame, model, trajectory = pl.read_parquet(path), bayesian_regression(), []
     began = time.perf_counter()
     for x0, y in frame.select("x0", "y").iter_rows():
-        forecast = model.predict_one(x := {"one": 1.0, "x0": x0}, with_dist=True)
+        forecast = model.predict_dist_one(x := {"one": 1.0, "x0": x0})
         model.learn_one(x, y)
         reach = Z * forecast.sigma
         trajectory.append((y, forecast.mu, forecast.mu - reach, forecast.mu + reach, forecast(y)))
@@ -145,8 +145,8 @@ def with_prior(path):
 # The rows that betatrail stores: one of the log and one of the trajectory for each observation.
 TABLES = {
     "log": "key int, time int, seq int, added int, v1 real, v2 real, PRIMARY KEY (key, time, seq)",
-    "trajectory": "key int, step int, time int, actual real, forecast real, lo real, hi real, score real, "
-    "t1 real, t1_se real, t2 real, t2_se real, PRIMARY KEY (key, step)",
+    "trajectory": "key int, step int, time int, actual real, forecast real, lo real, hi real, "
+    "score real, t1 real, t1_se real, t2 real, t2_se real, PRIMARY KEY (key, step)",
 }
 
 
@@ -229,7 +229,7 @@ def store_bare(source, path):
 
 def learn_row(model, step, moment, x0, y):
     """River gives no public standard errors, so it is spared them."""
-    forecast = model.predict_one(x := {"one": 1.0, "x0": x0}, with_dist=True)
+    forecast = model.predict_dist_one(x := {"one": 1.0, "x0": x0})
     model.learn_one(x, y)
     mean, reach = forecast.mu, Z * forecast.sigma
     intercept = model.predict_one({"one": 1.0, "x0": 0.0})

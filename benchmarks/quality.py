@@ -18,7 +18,8 @@ BETA = {"target": "y", "features": {"beta": "x"}, "half_life": 250}
 
 def told(found: dict[str, float]) -> str:
     cover = ", ".join(f"{found[f'cover_{level}']:.1%}" for level in (50, 95, 99))
-    return f"log score {found['log_score']:.3f}; cover {cover}; worst 250 days {found['worst_year']:.1%}"
+    worst = f"worst 250 days {found['worst_year']:.1%}"
+    return f"log score {found['log_score']:.3f}; cover {cover}; {worst}"
 
 
 def run(folder: Path, peers: Peers) -> Iterator[Row]:

@@ -9,7 +9,7 @@ import numpy as np
 from betatrail.stream.errors import InputError
 from betatrail.stream.kernels import fold
 from betatrail.stream.kernels.fold import HEADER, LEVELS, VERDICT, whole_lanes
-from betatrail.stream.kernels.lanes import aligned_zeros
+from betatrail.stream.kernels.lanes import LANES, aligned_zeros
 from betatrail.stream.observations import Floats, Ints
 from betatrail.stream.pieces import Continued, Pieces
 from betatrail.stream.ragged import Ragged, ranges
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LARGEST_STACK = 2**28  # floats, which is 2 GiB
 ROWS_PER_THREAD = 20_000
+ROWS_WORTH_COMPILING = 60_000  # a regression's loop for this very width, which is then cached
 CORES = os.cpu_count() or 1
 NO_WINDOW = np.empty(0, np.int64)
 
@@ -50,7 +51,7 @@ class Engine:
         self.statistic_at, self.statistic_size = HEADER + memo, statistic
         self.width = self.statistic_at + statistic
         self.row_size = learner.row_size()
-        self.scratch_width = whole_lanes(max(self.row_size, len(VERDICT), statistic, posterior))
+        self.scratch_width = whole_lanes(max(self.row_size + LANES, len(VERDICT), statistic, posterior))
         half_life, self.window = learner.memory()
         options = [terms, memo, half_life.size, half_life.by_clock]
         self.options = np.concatenate([options, learner.constants(levels)])
@@ -102,10 +103,13 @@ class Engine:
         table = np.column_stack([pieces.begins_key, *continued[1:], pieces.offsets[:-1]])
         window_starts, stack_size = self._plan_windows(continued.rows, table)
 
+        is_long = rows.shape[1] >= ROWS_WORTH_COMPILING and self.learner.coefficients()
+        loop = fold.compile_fold(self.learner.update, self.terms) if is_long else self.fold
+
         def run_share(share: slice) -> Floats:
-            scratch, stack = aligned_zeros(4, self.scratch_width), np.empty(stack_size)
+            scratch, stack = aligned_zeros(4, self.scratch_width), aligned_zeros(1, stack_size)[0]
             arrays = table[share], states[share], self.options, scratch, stack, self.shown, out
-            self.fold(continued.rows, window_starts, *arrays)
+            loop(continued.rows, window_starts, *arrays)
             return scratch
 
         first, *others = pieces.shares(min(CORES, rows.shape[1] // ROWS_PER_THREAD))

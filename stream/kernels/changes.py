@@ -13,13 +13,15 @@ from betatrail.stream.kernels.fold import (
     CONSTANTS,
     LOG_SCORE,
     TERMS,
-    VERDICT,
+    VERDICT_SIZE,
     Update,
     Workspace,
     copy,
     fill,
+    line_of,
     read_row,
 )
+from betatrail.stream.kernels.lanes import at
 from betatrail.stream.observations import Floats, Ints
 
 RUNS, YOUNG = 48, 16
@@ -43,13 +45,9 @@ def compile_change_scan(update: Update) -> Callable[..., None]:
         scratch: Floats,
         regime_starts: Ints,  # for each row, the most probable first row of its regime
     ) -> None:
-        terms, constants = int(options[TERMS]), options[CONSTANTS:]
-        row, verdict, own_memo = (
-            scratch[0][: len(rows)],
-            scratch[1][: len(VERDICT)],
-            scratch[2][: len(memo)],
-        )
-        decay(Workspace(terms, constants, own_memo, posteriors[0]), start, share)
+        terms, constants, size = int(options[TERMS]), at(options, CONSTANTS), len(start)
+        row, verdict, own_memo = line_of(scratch, 0), line_of(scratch, 1), line_of(scratch, 2)
+        decay(Workspace(terms, size, constants, own_memo, at(posteriors, 0)), at(start, 0), share)
         for i in range(rows.shape[1]):
             read_row(row, rows, i)
             newest, alive = min(i, RUNS - 1), min(i + 1, RUNS)
@@ -59,16 +57,16 @@ def compile_change_scan(update: Update) -> Callable[..., None]:
                     if i - runs[run, BORN] > YOUNG and runs[run, LOG_CHANCE] < least:
                         newest, least = run, runs[run, LOG_CHANCE]
             runs[newest, BORN], runs[newest, LOG_CHANCE] = i, math.log(HAZARD / (1 - HAZARD))
-            copy(statistics[newest], start)
+            copy(line_of(statistics, newest), at(start, 0), size)
 
             is_scored = True
             for run in range(alive):
-                copy(own_memo, memo)
-                space = Workspace(terms, constants, own_memo, posteriors[run])
-                estimate(space, statistics[run])
-                fill(verdict, math.nan)
+                copy(own_memo, at(memo, 0), len(memo))
+                space = Workspace(terms, size, constants, own_memo, line_of(posteriors, run))
+                estimate(space, line_of(statistics, run))
+                fill(verdict, VERDICT_SIZE, math.nan)
                 forecast(space, row, verdict)
-                absorb(space, statistics[run], row)
+                absorb(space, line_of(statistics, run), row)
                 runs[run, SCORE] = verdict[LOG_SCORE]
                 is_scored &= math.isfinite(verdict[LOG_SCORE])
 

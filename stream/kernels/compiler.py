@@ -28,11 +28,6 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def view(function: Function) -> Function:
-    """A piece that returns part of an array, which only inlining allows without counting."""
-    return cast(Function, numba.njit(inline="always")(function))
-
-
 def routine(function: Function) -> Function:
     """A piece of a kernel that is too large to repeat at each call."""
     return cast(Function, register_jitable(**_OPTIONS)(function))

@@ -24,8 +24,17 @@ from betatrail.stream.kernels.doubledouble import (
     scale,
 )
 from betatrail.stream.kernels.fold import fill, whole_lanes
-from betatrail.stream.kernels.lanes import LANES, after, fma, load, spread, store, total
-from betatrail.stream.observations import Floats
+from betatrail.stream.kernels.lanes import (
+    LANES,
+    Address,
+    after,
+    at,
+    fma,
+    load,
+    spread,
+    store,
+    total,
+)
 
 COUNT, LOG_WEIGHTS = 0, 2
 SQUARES, DIAGONAL, UPPER = 1, 2, 4
@@ -48,34 +57,34 @@ def size_of(terms: int) -> int:
 
 
 @inline
-def _get(array: Floats, at: int, stride: int) -> Pair:
-    return array[at], array[at + stride]
+def _get(array: Address, place: int, stride: int) -> Pair:
+    return array[place], array[place + stride]
 
 
 @inline
-def _load(array: Floats, at: int, stride: int) -> Pair:
-    return load(array, at), load(array, at + stride)
+def _load(array: Address, place: int, stride: int) -> Pair:
+    return load(array, place), load(array, place + stride)
 
 
 @inline
-def _store(array: Floats, at: int, stride: int, value: Pair) -> None:
-    store(array, at, value[0])
-    store(array, at + stride, value[1])
+def _store(array: Address, place: int, stride: int, value: Pair) -> None:
+    store(array, place, value[0])
+    store(array, place + stride, value[1])
 
 
-@routine
-def rotate_in(factor: Floats, terms: int, row: Floats, weight: Pair, first: int) -> None:
+@inline
+def _rotate_in(factor: Address, terms: int, row: Address, weight: Pair, first: int) -> None:
     """Add a row, which is zero before column `first`. Its two lines (high, low) are used up."""
     stride = stride_of(terms)
     for j in range(first, terms + 1):
         pivot = _get(row, j, stride)
-        at = DIAGONAL * stride + j
-        before = _get(factor, at, stride)
+        place = DIAGONAL * stride + j
+        before = _get(factor, place, stride)
         weighted = multiply(weight, pivot)
         grown = accumulate(before, multiply(weighted, pivot))
         if pivot[0] == 0 or grown[0] < _TINY:
             continue
-        factor[at], factor[at + stride] = normalise(grown)
+        factor[place], factor[place + stride] = normalise(grown)
         if j == terms:
             return
         inverse = reciprocal(grown)
@@ -97,25 +106,25 @@ def rotate_in(factor: Floats, terms: int, row: Floats, weight: Pair, first: int)
 
 
 @inline
-def count_rows(factor: Floats, rows: Pair, log_weights: float) -> None:
+def count_rows(factor: Address, rows: Pair, log_weights: float) -> None:
     factor[COUNT], factor[COUNT + 1] = add(_get(factor, COUNT, 1), rows)
     factor[LOG_WEIGHTS] += log_weights
 
 
 @inline
-def add_row(factor: Floats, terms: int, row: Floats, weight: float, first: int) -> None:
+def add_row(factor: Address, terms: int, row: Address, weight: float, first: int) -> None:
     """Add a row that is given in the high line alone."""
     stride = stride_of(terms)
     for k in range(0, stride, LANES):
-        x, at = load(row, k), SQUARES * stride + k
-        store(factor, at, fma(x * weight, x, load(factor, at)))
+        x, place = load(row, k), SQUARES * stride + k
+        store(factor, place, fma(x * weight, x, load(factor, place)))
         store(row, stride + k, spread(0.0))
-    rotate_in(factor, terms, row, (weight, 0.0), first)
+    _rotate_in(factor, terms, row, (weight, 0.0), first)
 
 
 @inline
 def _rotate_line(
-    factor: Floats, terms: int, source: Floats, j: int, row: Floats, lead: float
+    factor: Address, terms: int, source: Address, j: int, row: Address, lead: float
 ) -> None:
     """Add what row j of `source` stands for, with `lead` on its diagonal."""
     stride = stride_of(terms)
@@ -126,88 +135,80 @@ def _rotate_line(
             line = _load(source, (UPPER + 2 * j) * stride + k, stride) if j < terms else zeros
             _store(row, k, stride, line)
         row[j] = lead
-        rotate_in(factor, terms, row, weight, j)
+        _rotate_in(factor, terms, row, weight, j)
 
 
 @routine
-def merge_factors(factor: Floats, terms: int, other: Floats, row: Floats) -> None:
+def merge_factors(factor: Address, terms: int, other: Address, row: Address) -> None:
     stride = stride_of(terms)
     count_rows(factor, _get(other, COUNT, 1), other[LOG_WEIGHTS])
-    for at in range(SQUARES * stride, DIAGONAL * stride, LANES):
-        store(factor, at, load(factor, at) + load(other, at))
+    for place in range(SQUARES * stride, DIAGONAL * stride, LANES):
+        store(factor, place, load(factor, place) + load(other, place))
     for j in range(terms + 1):
         _rotate_line(factor, terms, other, j, row, 1.0)
 
 
 @inline
-def decay_factor(factor: Floats, terms: int, kept: float) -> None:
+def decay_factor(factor: Address, terms: int, kept: float) -> None:
     """Only D holds the weight of the past, so forgetting leaves U as it is."""
     stride = stride_of(terms)
     factor[COUNT], factor[COUNT + 1] = normalise(scale(_get(factor, COUNT, 1), kept))
     factor[LOG_WEIGHTS] *= kept
     for j in range(terms + 1):
-        at = DIAGONAL * stride + j
-        decayed = normalise(scale(_get(factor, at, stride), kept))
-        factor[at], factor[at + stride] = decayed if decayed[0] >= _TINY else (0.0, 0.0)
+        place = DIAGONAL * stride + j
+        decayed = normalise(scale(_get(factor, place, stride), kept))
+        factor[place], factor[place + stride] = decayed if decayed[0] >= _TINY else (0.0, 0.0)
         squares = factor[SQUARES * stride + j] * kept
         factor[SQUARES * stride + j] = squares if squares >= _TINY else 0.0
 
 
 @inline
-def is_redundant(factor: Floats, stride: int, j: int) -> bool:
+def is_redundant(factor: Address, stride: int, j: int) -> bool:
     return bool(factor[DIAGONAL * stride + j] <= _REDUNDANT * factor[SQUARES * stride + j])
 
 
 @routine
-def drop_redundant(factor: Floats, terms: int, row: Floats) -> None:
+def drop_redundant(factor: Address, terms: int, row: Address) -> None:
     """Hand what each redundant column holds on to the later ones, and leave it with D = 0."""
     stride = stride_of(terms)
     for j in range(terms):
         if is_redundant(factor, stride, j):
             _rotate_line(factor, terms, factor, j, row, 0.0)
             factor[DIAGONAL * stride + j] = factor[(DIAGONAL + 1) * stride + j] = 0.0
-            fill(factor[(UPPER + 2 * j) * stride : (UPPER + 2 * j + 2) * stride], 0.0)
+            fill(at(factor, (UPPER + 2 * j) * stride), 2 * stride, 0.0)
 
 
 @inline
-def solve(factor: Floats, terms: int, coefficients: Floats) -> None:
-    """Back-substitute, into two lines (high, low)."""
+def solve_row(factor: Address, terms: int, j: int, coefficients: Address) -> None:
+    """Back-substitute for coefficient j, given the later ones, in two lines (high, low)."""
     stride = stride_of(terms)
-    for j in range(terms - 1, -1, -1):
-        line = (UPPER + 2 * j) * stride
-        rest = _get(factor, line + terms, stride)
-        for k in range(terms - 1, j, -1):
-            known = multiply(_get(factor, line + k, stride), _get(coefficients, k, stride))
-            rest = accumulate(rest, negate(known))
-        coefficients[j], coefficients[stride + j] = normalise(rest)
+    line = (UPPER + 2 * j) * stride
+    rest = _get(factor, line + terms, stride)
+    for k in range(terms - 1, j, -1):
+        known = multiply(_get(factor, line + k, stride), _get(coefficients, k, stride))
+        rest = accumulate(rest, negate(known))
+    coefficients[j], coefficients[stride + j] = normalise(rest)
 
 
 @inline
-def invert(factor: Floats, terms: int, inverse: Floats) -> None:
-    """Write the inverse of U, a line per row. Plain floats are enough for variances."""
-    stride = stride_of(terms)
-    ones = spread(1.0)
-    for j in range(terms - 1, -1, -1):
-        line = (UPPER + 2 * j) * stride
-        for block in range(j & -LANES, terms, LANES):
-            sums = after(ones, j - 1 - block) - after(ones, j - block)
-            for k in range(min(block + LANES, terms) - 1, j, -1):
-                sums = fma(-factor[line + k], load(inverse, k * stride + block), sums)
-            store(inverse, j * stride + block, sums)
+def invert_row(factor: Address, terms: int, j: int, inverse: Address, variances: Address) -> float:
+    """Write line j of the inverse of U, given the later ones. Plain floats are enough here.
 
-
-@inline
-def variance_of_term(inverse: Floats, variances: Floats, terms: int, j: int) -> float:
-    """Entry j of the diagonal of (X'WX)⁻¹, where `variances` holds 1/D."""
-    sums = spread(0.0)
+    Returns entry j of the diagonal of (X'WX)⁻¹, where `variances` holds 1/D.
+    """
+    stride, ones, squares = stride_of(terms), spread(1.0), spread(0.0)
+    line = (UPPER + 2 * j) * stride
     for block in range(j & -LANES, terms, LANES):
-        v = load(inverse, j * stride_of(terms) + block)
-        sums = fma(v * load(variances, block), v, sums)
-    return total(sums)  # type: ignore[no-any-return]
+        sums = after(ones, j - 1 - block) - after(ones, j - block)
+        for k in range(min(block + LANES, terms) - 1, j, -1):
+            sums = fma(-factor[line + k], load(inverse, k * stride + block), sums)
+        store(inverse, j * stride + block, sums)
+        squares = fma(sums * load(variances, block), sums, squares)
+    return total(squares)  # type: ignore[no-any-return]
 
 
 @inline
-def leverage_of(inverse: Floats, variances: Floats, terms: int, x: Floats) -> float:
+def leverage_of(inverse: Address, variances: Address, terms: int, x: Address) -> float:
     """x'(X'WX)⁻¹x."""
     sums = spread(0.0)
     for block in range(0, terms, LANES):

@@ -14,7 +14,7 @@ from functools import cache
 from typing import NamedTuple
 
 from betatrail.stream.kernels.compiler import inline, kernel
-from betatrail.stream.kernels.lanes import LANES
+from betatrail.stream.kernels.lanes import LANES, Address, at, load, spread, store
 from betatrail.stream.observations import Floats, Ints
 
 # A row of input. A NaN target asks for a forecast and teaches nothing.
@@ -27,6 +27,7 @@ VERDICT = (
 )
 ACTUAL, FORECAST, BOUNDS = range(3)
 LOG_SCORE, RESIDUAL, NAIVE_LAST, NAIVE_MEAN = range(8, 12)
+VERDICT_SIZE = len(VERDICT)
 LEVELS = (0.95, 0.5, 0.99)
 
 # The header of a state: its position, then the scorecard of its forecasts.
@@ -45,19 +46,20 @@ BEGINS_KEY, OLDEST, START, STOP, OUTPUT = range(5)
 
 class Workspace(NamedTuple):
     terms: int
-    constants: Floats  # the learner's settings
-    memo: Floats  # state that memory does not touch, such as what past errors have shown
-    posterior: Floats  # each term's estimate and standard error, then whatever `forecast` needs
+    size: int  # of a statistic
+    constants: Address  # the learner's settings
+    memo: Address  # state that memory does not touch, such as what past errors have shown
+    posterior: Address  # each term's estimate and standard error, then whatever `forecast` needs
 
 
 class Update(NamedTuple):
     """A learner's arithmetic. Each function takes the workspace first."""
 
-    absorb: Callable[[Workspace, Floats, Floats], None]  # a row into a statistic
-    decay: Callable[[Workspace, Floats, float], None]  # a statistic by a factor
-    merge: Callable[[Workspace, Floats, Floats], None]  # a second statistic into the first
-    estimate: Callable[[Workspace, Floats], None]  # the posterior from a statistic
-    forecast: Callable[[Workspace, Floats, Floats], None]  # a row's verdict from the posterior
+    absorb: Callable[[Workspace, Address, Address], None]  # a row into a statistic
+    decay: Callable[[Workspace, Address, float], None]  # a statistic by a factor
+    merge: Callable[[Workspace, Address, Address], None]  # a second statistic into the first
+    estimate: Callable[[Workspace, Address], None]  # the posterior from a statistic
+    forecast: Callable[[Workspace, Address, Address], None]  # a row's verdict from the posterior
 
 
 @inline
@@ -66,25 +68,32 @@ def whole_lanes(count: int) -> int:
 
 
 @inline
-def copy(target: Floats, source: Floats) -> None:
-    for k in range(len(target)):
-        target[k] = source[k]
+def copy(target: Address, source: Address, count: int) -> None:
+    """Like `fill`, this rounds the count up to whole lanes."""
+    for k in range(0, count, LANES):
+        store(target, k, load(source, k))
 
 
 @inline
-def fill(target: Floats, value: float) -> None:
-    for k in range(len(target)):
-        target[k] = value
+def fill(target: Address, count: int, value: float) -> None:
+    for k in range(0, count, LANES):
+        store(target, k, spread(value))
 
 
 @inline
-def read_row(row: Floats, rows: Floats, index: int) -> None:
-    for k in range(len(row)):
-        row[k] = rows[k, index]
+def read_row(row: Address, rows: Floats, index: int) -> None:
+    cells = at(rows, index)
+    for k in range(rows.shape[0]):
+        row[k] = cells[k * rows.shape[1]]
 
 
 @inline
-def tally(header: Floats, verdict: Floats) -> None:
+def line_of(matrix: Floats, line: int) -> Address:
+    return at(matrix, line * matrix.shape[1])
+
+
+@inline
+def tally(header: Address, verdict: Address) -> None:
     """Add a verdict to the scorecard."""
     actual, forecast, last = verdict[ACTUAL], verdict[FORECAST], verdict[NAIVE_LAST]
     if not math.isnan(forecast) and not math.isnan(last):
@@ -106,7 +115,7 @@ def tally(header: Floats, verdict: Floats) -> None:
 
 
 @inline
-def score(header: Floats, verdict: Floats) -> None:
+def score(header: Address, verdict: Address) -> None:
     """Put the naive forecasts beside the model's, tally them, and take the step."""
     if header[STEP] > 0:
         verdict[NAIVE_LAST], verdict[NAIVE_MEAN] = header[LAST_ACTUAL], header[MEAN_ACTUAL]
@@ -117,7 +126,8 @@ def score(header: Floats, verdict: Floats) -> None:
 
 
 @cache
-def compile_fold(update: Update) -> Callable[..., None]:
+def compile_fold(update: Update, fixed_terms: int = 0) -> Callable[..., None]:
+    """For any number of terms; or, a fifth faster and with the same bits, for `fixed_terms`."""
     absorb, decay, merge, estimate, forecast = update
 
     def fold(
@@ -131,29 +141,29 @@ def compile_fold(update: Update) -> Callable[..., None]:
         shown: Ints,  # the parts of the verdict to write out
         out: Floats,  # one column per row: the terms, then those parts
     ) -> None:
-        terms, statistic_at = int(options[TERMS]), HEADER + int(options[MEMO_SIZE])
+        terms, statistic_at = fixed_terms or int(options[TERMS]), HEADER + int(options[MEMO_SIZE])
         half_life, by_clock = options[HALF_LIFE], options[BY_CLOCK] > 0
         per_step = math.exp2(-1.0 / half_life) if half_life > 0 else 1.0
         size = states.shape[1] - statistic_at
-        row, verdict = scratch[0][: rows.shape[0]], scratch[1][: len(VERDICT)]
-        posterior, merged = scratch[2], scratch[3][:size]
+        row, verdict = line_of(scratch, 0), line_of(scratch, 1)
+        posterior, merged = line_of(scratch, 2), line_of(scratch, 3)
         oldest = split = 0  # rows from `oldest` to `split` are stacked; later ones are `recent`
 
         for number in range(len(pieces)):
-            piece, state = pieces[number], states[number]
-            recent = state[statistic_at:]
-            space = Workspace(terms, options[CONSTANTS:], state[HEADER:statistic_at], posterior)
+            piece, state = pieces[number], line_of(states, number)
+            recent = at(state, statistic_at)
+            space = Workspace(terms, size, at(options, CONSTANTS), at(state, HEADER), posterior)
             if piece[BEGINS_KEY]:
                 oldest, split = piece[OLDEST], piece[OLDEST] + int(state[STACKED])
             else:
-                copy(state, states[number - 1])
+                copy(state, line_of(states, number - 1), states.shape[1])
             must_stack = piece[BEGINS_KEY] > 0
 
             # The turn before the first row only restores the posterior.
             for i in range(piece[START] - piece[BEGINS_KEY], piece[STOP]):
                 if i >= piece[START]:
                     read_row(row, rows, i)
-                    fill(verdict, math.nan)
+                    fill(verdict, VERDICT_SIZE, math.nan)
                     verdict[ACTUAL] = row[TARGET]
                     forecast(space, row, verdict)
                     if not math.isnan(row[TARGET]):
@@ -168,28 +178,28 @@ def compile_fold(update: Update) -> Callable[..., None]:
                             oldest = window_starts[i]
                             if oldest > split:
                                 split, must_stack = i + 1, True
-                                fill(recent, 0.0)
+                                fill(recent, size, 0.0)
 
                 current = recent
                 if oldest < split:
                     if must_stack:
-                        fill(merged, 0.0)
+                        fill(merged, size, 0.0)
                         for depth in range(split - oldest):
                             read_row(row, rows, split - 1 - depth)
                             absorb(space, merged, row)
-                            copy(stack[depth * size : (depth + 1) * size], merged)
+                            copy(at(stack, depth * size), merged, size)
                     current = merged
-                    copy(merged, stack[(split - 1 - oldest) * size :])
+                    copy(merged, at(stack, (split - 1 - oldest) * size), size)
                     merge(space, merged, recent)
                 must_stack = False
                 estimate(space, current)
 
                 if i >= piece[START]:
-                    column = piece[OUTPUT] + i - piece[START]
+                    cells, height = at(out, piece[OUTPUT] + i - piece[START]), out.shape[1]
                     for k in range(2 * terms):  # adding 0.0 turns -0.0, which SQL drops, into 0.0
-                        out[k, column] = posterior[k] + 0.0
+                        cells[k * height] = posterior[k] + 0.0
                     for k in range(len(shown)):
-                        out[2 * terms + k, column] = verdict[shown[k]] + 0.0
+                        cells[(2 * terms + k) * height] = verdict[shown[k]] + 0.0
 
             state[STACKED] = split - oldest
             piece[OLDEST] = oldest

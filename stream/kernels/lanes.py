@@ -18,10 +18,13 @@ from numba.extending import intrinsic, models, overload, register_model
 from betatrail.stream.observations import Floats
 
 LANES = 8
-Lanes = Any  # exists only in compiled code
+# Where some floats begin. Indexing one is quicker than indexing an array, which checks for
+# negative indices; but it has no length.
+Address = Any
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
+_NUMBERS = _INDICES(list(range(LANES)))
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -118,14 +121,26 @@ def spread(typing: Any, value: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, operands[0]).data
-    return builder.bitcast(builder.gep(data, [operands[1]]), _VECTOR.as_pointer())
+    start, kind = operands[0], signature.args[0]
+    if isinstance(kind, types.Array):
+        start = context.make_array(kind)(context, builder, start).data
+    return builder.gep(start, [operands[1]])
+
+
+def _vector_address(context: Any, builder: Any, *call: Any) -> Any:
+    return builder.bitcast(_address(context, builder, *call), _VECTOR.as_pointer())
+
+
+@_primitive
+def at(typing: Any, floats: Any, index: Any) -> Any:
+    """The address of a float in a contiguous array, or past another address."""
+    return types.CPointer(types.float64)(floats, types.intp), _address
 
 
 @_primitive
 def load(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load(_address(context, builder, *call), align=8, typ=_VECTOR)
+        return builder.load(_vector_address(context, builder, *call), align=8, typ=_VECTOR)
 
     return _lanes(array, types.intp), generate
 
@@ -133,7 +148,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @_primitive
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
-        builder.store(operands[2], _address(context, builder, signature, operands), align=8)
+        builder.store(operands[2], _vector_address(context, builder, signature, operands), align=8)
 
     return types.void(array, types.intp, _lanes), generate
 
@@ -144,11 +159,22 @@ def after(typing: Any, value: Any, lane: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         is_past = builder.icmp_signed(
-            ">", _INDICES(list(range(LANES))), _spread(builder, operands[1])
+            ">", _NUMBERS, _spread(builder, operands[1])
         )
         return builder.select(is_past, operands[0], _VECTOR(None))
 
     return _lanes(_lanes, types.int32), generate
+
+
+@_primitive
+def replace(typing: Any, values: Any, lane: Any, value: Any) -> Any:
+    """The lanes with `value` in `lane`, if that is one of them."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        is_it = builder.icmp_signed("==", _NUMBERS, _spread(builder, operands[1]))
+        return builder.select(is_it, _spread(builder, operands[2]), operands[0])
+
+    return _lanes(_lanes, types.int32, types.float64), generate
 
 
 @_primitive

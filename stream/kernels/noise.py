@@ -17,7 +17,16 @@ from scipy import special
 from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.distributions import student_log_peak, student_quantile
 from betatrail.stream.kernels.fold import BOUNDS, FORECAST, LEVELS, LOG_SCORE, fill
-from betatrail.stream.kernels.lanes import LANES, fma, larger, load, spread, store, total
+from betatrail.stream.kernels.lanes import (
+    LANES,
+    Address,
+    fma,
+    larger,
+    load,
+    spread,
+    store,
+    total,
+)
 from betatrail.stream.observations import Floats
 
 # The memo.
@@ -57,13 +66,15 @@ def noise_constants(levels: tuple[float, ...]) -> Floats:
 
 
 @inline
-def _set_bounds(verdict: Floats, level: int, reach: float) -> None:
+def _set_bounds(verdict: Address, level: int, reach: float) -> None:
     verdict[BOUNDS + 2 * level] = verdict[FORECAST] - reach
     verdict[BOUNDS + 2 * level + 1] = verdict[FORECAST] + reach
 
 
 @inline
-def textbook(constants: Floats, verdict: Floats, error: float, variance: float, dof: float) -> None:
+def textbook(
+    constants: Address, verdict: Address, error: float, variance: float, dof: float
+) -> None:
     """Student's t, with the squared scale `variance`."""
     scale = math.sqrt(variance)
     for level in range(len(LEVELS)):
@@ -75,7 +86,9 @@ def textbook(constants: Floats, verdict: Floats, error: float, variance: float, 
 
 
 @inline
-def adapt(constants: Floats, memo: Floats, verdict: Floats, error: float, inflation: float) -> bool:
+def adapt(
+    constants: Address, memo: Address, verdict: Address, error: float, inflation: float
+) -> bool:
     """Give the learned interval and learn from `error`. False if it is too early to give one.
 
     `inflation` is the row's variance in units of the noise's: more than 1 where the coefficients
@@ -116,5 +129,5 @@ def adapt(constants: Floats, memo: Floats, verdict: Floats, error: float, inflat
     sided = fma(load(constants, SIDES), side * square, square)
     store(memo, AVERAGES, fma(gains, sided - averages, averages))
     if memo[SURPRISES] >= WARM_UP:  # the scale has jumped by orders of magnitude: start anew
-        fill(memo, 0.0)
+        fill(memo, NOISE_MEMO, 0.0)
     return bool(is_ready)

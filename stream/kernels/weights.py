@@ -4,16 +4,18 @@ import math
 
 from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.doubledouble import add, negate
-from betatrail.stream.observations import Floats
+from betatrail.stream.kernels.lanes import Address
 
 
 @inline
-def weigh(sums: Floats, log_priors: Floats, posterior: Floats, log_weights: Floats) -> None:
+def weigh(
+    rivals: int, sums: Address, log_priors: Address, posterior: Address, log_weights: Address
+) -> None:
     """Write each rival's probability and the deviation of its indicator, and its log probability.
 
     Rivals whose log prior is -inf are ruled out. If all are, the probabilities are NaN.
     """
-    rivals, best = len(log_weights), 0
+    best = 0
     for k in range(rivals):
         if log_priors[k] + sums[2 * k] > log_priors[best] + sums[2 * best]:
             best = k

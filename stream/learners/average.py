@@ -30,6 +30,7 @@ from betatrail.stream.kernels.fold import (
     Update,
     Workspace,
 )
+from betatrail.stream.kernels.lanes import Address, at
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.kernels.weights import weigh
 from betatrail.stream.learners.base import Compiled, Kind, Model, Positive, Sizes
@@ -43,12 +44,12 @@ HAS_LABELS, LOG_PRIORS = range(2)  # the constants
 
 
 @inline
-def _of_member(row: Floats, member: int, part: int) -> float:
+def _of_member(row: Address, member: int, part: int) -> float:
     return row[FEATURES + member * PER_MEMBER + part]  # type: ignore[no-any-return]
 
 
 @inline
-def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
+def _absorb(space: Workspace, sums: Address, row: Address) -> None:
     for k in range(space.terms):
         if math.isnan(_of_member(row, k, LOG_SCORE)):  # members compete only where all forecast
             return
@@ -57,14 +58,18 @@ def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
 
 
 @inline
-def _estimate(space: Workspace, sums: Floats) -> None:
-    log_weights = space.posterior[2 * space.terms : 3 * space.terms]
-    weigh(sums, space.constants[LOG_PRIORS:], space.posterior, log_weights)
+def _estimate(space: Workspace, sums: Address) -> None:
+    log_weights = at(space.posterior, 2 * space.terms)
+    weigh(space.terms, sums, at(space.constants, LOG_PRIORS), space.posterior, log_weights)
 
 
 @inline
-def _forecast(space: Workspace, row: Floats, verdict: Floats) -> None:
-    members, weights, log_weights = space.terms, space.posterior, space.posterior[2 * space.terms :]
+def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
+    members, weights, log_weights = (
+        space.terms,
+        space.posterior,
+        at(space.posterior, 2 * space.terms),
+    )
     for part in range(FORECAST, PER_MEMBER):
         verdict[part] = 0.0
         for k in range(members):

@@ -21,6 +21,7 @@ from betatrail.stream.kernels.fold import (
     Update,
     Workspace,
 )
+from betatrail.stream.kernels.lanes import Address
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.learners.base import Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
@@ -32,12 +33,12 @@ SUCCESS, DEVIATION, FAILURE = range(3)  # the posterior
 
 
 @inline
-def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
+def _absorb(space: Workspace, sums: Address, row: Address) -> None:
     add_to(sums, int(row[TARGET]), row[WEIGHT], 1.0)
 
 
 @inline
-def _estimate(space: Workspace, sums: Floats) -> None:
+def _estimate(space: Workspace, sums: Address) -> None:
     alpha = space.constants[ALPHA] + sums[2 * SUCCESSES]
     beta = space.constants[BETA] + sums[2 * FAILURES]
     success, failure = alpha / (alpha + beta), beta / (alpha + beta)
@@ -46,7 +47,7 @@ def _estimate(space: Workspace, sums: Floats) -> None:
 
 
 @inline
-def _forecast(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
     success, failure = space.posterior[SUCCESS], space.posterior[FAILURE]
     verdict[FORECAST] = success
     for level in range(len(LEVELS)):

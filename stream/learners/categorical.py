@@ -16,6 +16,7 @@ from betatrail.stream.folds import MOST_TERMS
 from betatrail.stream.inference.posterior import Beta, Posterior, Term, dirichlet_evidence
 from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.fold import FORECAST, LOG_SCORE, TARGET, WEIGHT, Update, Workspace
+from betatrail.stream.kernels.lanes import Address
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.learners.base import Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
@@ -28,13 +29,13 @@ DEFAULT_ALPHA, NAMED, NAMED_TOTAL, ALPHAS = range(4)
 
 
 @inline
-def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
+def _absorb(space: Workspace, sums: Address, row: Address) -> None:
     add_to(sums, TOTAL, row[WEIGHT], 1.0)
     add_to(sums, 1 + int(row[TARGET]), row[WEIGHT], 1.0)
 
 
 @inline
-def _estimate(space: Workspace, sums: Floats) -> None:
+def _estimate(space: Workspace, sums: Address) -> None:
     constants, memo = space.constants, space.memo
     total = sums[2 * TOTAL] + (constants[NAMED_TOTAL] + memo[MET] * constants[DEFAULT_ALPHA])
     for k in range(space.terms):
@@ -47,7 +48,7 @@ def _estimate(space: Workspace, sums: Floats) -> None:
 
 
 @inline
-def _forecast(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
     chances, memo = space.posterior, space.memo
     best = -1  # of equally likely categories, the one that this key knew first
     for k in range(space.terms):

@@ -13,7 +13,7 @@ from betatrail.stream.engine import Reading
 from betatrail.stream.expressions import LARGEST, label_code, number_label
 from betatrail.stream.folds import MOST_TERMS
 from betatrail.stream.inference.posterior import Posterior, describe_rivals
-from betatrail.stream.kernels.compiler import inline, view
+from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.fold import (
     ACTUAL,
     BOUNDS,
@@ -26,6 +26,7 @@ from betatrail.stream.kernels.fold import (
     Update,
     Workspace,
 )
+from betatrail.stream.kernels.lanes import Address, at
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.kernels.weights import weigh
 from betatrail.stream.learners.base import Kind, Learner, Sizes
@@ -39,13 +40,13 @@ OUTCOMES, HAS_LABELS, TAILS, LOG_PRIORS = 0, 1, 2, 5
 # The posterior goes on with the log probabilities, and room for the priors of those that are left.
 
 
-@view
-def _outcome(space: Workspace, number: int) -> Floats:
-    return space.constants[LOG_PRIORS + space.terms + number * (1 + 2 * space.terms) :]
+@inline
+def _outcome(space: Workspace, number: int) -> Address:
+    return at(space.constants, LOG_PRIORS + space.terms + number * (1 + 2 * space.terms))
 
 
 @inline
-def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
+def _absorb(space: Workspace, sums: Address, row: Address) -> None:
     terms, line = space.terms, _outcome(space, int(row[TARGET]))
     for k in range(terms):
         if line[1 + k] > 0:
@@ -55,16 +56,16 @@ def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
 
 
 @inline
-def _estimate(space: Workspace, sums: Floats) -> None:
+def _estimate(space: Workspace, sums: Address) -> None:
     terms, posterior = space.terms, space.posterior
-    log_priors = posterior[3 * terms :]
+    log_priors = at(posterior, 3 * terms)
     for k in range(terms):
         log_priors[k] = -math.inf if sums[2 * (terms + k)] else space.constants[LOG_PRIORS + k]
-    weigh(sums, log_priors, posterior, posterior[2 * terms : 3 * terms])
+    weigh(terms, sums, log_priors, posterior, at(posterior, 2 * terms))
 
 
 @inline
-def _forecast(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
     constants = space.constants
     if not math.isnan(row[TARGET]):
         verdict[ACTUAL] = _outcome(space, int(row[TARGET]))[0]

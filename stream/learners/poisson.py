@@ -31,6 +31,7 @@ from betatrail.stream.kernels.fold import (
     Update,
     Workspace,
 )
+from betatrail.stream.kernels.lanes import Address
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.learners.base import Formula, Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
@@ -47,7 +48,7 @@ LARGEST_COUNT = 2.0**53
 
 
 @inline
-def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
+def _absorb(space: Workspace, sums: Address, row: Address) -> None:
     count, exposure, weight = row[TARGET], row[EXPOSURE], row[WEIGHT]
     add_to(sums, EVENTS, weight, count)
     add_to(sums, EXPOSED, weight, exposure)
@@ -56,7 +57,7 @@ def _absorb(space: Workspace, sums: Floats, row: Floats) -> None:
 
 
 @inline
-def _estimate(space: Workspace, sums: Floats) -> None:
+def _estimate(space: Workspace, sums: Address) -> None:
     shape = space.constants[PRIOR_SHAPE] + sums[2 * EVENTS]
     rate = space.constants[PRIOR_RATE] + sums[2 * EXPOSED]
     space.posterior[MEAN] = shape / rate if rate > 0 else math.nan
@@ -65,13 +66,13 @@ def _estimate(space: Workspace, sums: Floats) -> None:
 
 
 @inline
-def _dispersion(memo: Floats) -> float:
+def _dispersion(memo: Address) -> float:
     """Squared errors over what the textbook expected of them, and at least 1."""
     return max(memo[OBSERVED_SQUARES] / memo[EXPECTED_SQUARES], 1.0) if memo[ERRORS] else 1.0
 
 
 @inline
-def _note_error(space: Workspace, verdict: Floats, variance: float, unit: float) -> None:
+def _note_error(space: Workspace, verdict: Address, variance: float, unit: float) -> None:
     """`unit` scales the squares, so that the first vague forecasts do not outweigh the rest."""
     error, memo = verdict[ACTUAL] - verdict[FORECAST], space.memo
     verdict[RESIDUAL] = error / math.sqrt(variance)
@@ -83,7 +84,7 @@ def _note_error(space: Workspace, verdict: Floats, variance: float, unit: float)
 
 
 @inline
-def _forecast_count(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast_count(space: Workspace, row: Address, verdict: Address) -> None:
     share = row[EXPOSURE] / space.posterior[RATE]
     mean, dispersion = space.posterior[SHAPE] * share, _dispersion(space.memo)
     verdict[FORECAST] = mean
@@ -102,7 +103,7 @@ def _forecast_count(space: Workspace, row: Floats, verdict: Floats) -> None:
 
 
 @inline
-def _forecast_wait(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast_wait(space: Workspace, row: Address, verdict: Address) -> None:
     shape, scale = space.posterior[SHAPE], space.posterior[RATE]
     mean = scale / (shape - 1) if shape > 1 else math.nan
     variance = mean * mean * shape / (shape - 2) if shape > 2 else math.nan
@@ -124,7 +125,7 @@ def _forecast_wait(space: Workspace, row: Floats, verdict: Floats) -> None:
 
 
 @inline
-def _forecast(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
     if space.constants[WAITS]:
         verdict[ACTUAL] = row[EXPOSURE]
         if space.posterior[RATE] > 0:

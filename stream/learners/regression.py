@@ -16,7 +16,7 @@ from betatrail.stream.errors import suggest
 from betatrail.stream.inference.linear import LinearFit, describe_linear
 from betatrail.stream.inference.posterior import Posterior
 from betatrail.stream.kernels import factor as factors
-from betatrail.stream.kernels.compiler import inline, routine, view
+from betatrail.stream.kernels.compiler import inline, routine
 from betatrail.stream.kernels.doubledouble import accumulate, add, negate, normalise, scale
 from betatrail.stream.kernels.factor import COUNT, DIAGONAL, SQUARES, UPPER, size_of, stride_of
 from betatrail.stream.kernels.fold import (
@@ -30,6 +30,7 @@ from betatrail.stream.kernels.fold import (
     copy,
     fill,
 )
+from betatrail.stream.kernels.lanes import LANES, Address, at, load, replace, store
 from betatrail.stream.kernels.noise import (
     NOISE_CONSTANTS,
     NOISE_MEMO,
@@ -51,23 +52,22 @@ SCALARS, COEFFICIENTS, ROW, VARIANCES, INVERSE = 2, 3, 5, 7, 8
 DOF, NOISE_VARIANCE, RANK = range(3)
 
 
-@view
-def _line(space: Workspace, line: int) -> Floats:
-    return space.posterior[line * stride_of(space.terms) :]
+@inline
+def _line(space: Workspace, line: int) -> Address:
+    return at(space.posterior, line * stride_of(space.terms))
 
 
-@view
-def _design_row(space: Workspace, row: Floats) -> Floats:
+@inline
+def _design_row(space: Workspace, row: Address) -> Address:
     x, first = _line(space, ROW), int(space.constants[INTERCEPT])
-    x[0] = 1.0
-    for j in range(first, space.terms):
-        x[j] = row[FEATURES + j - first]
-    x[space.terms] = row[TARGET]
+    for k in range(0, stride_of(space.terms), LANES):
+        features = replace(load(row, FEATURES - first + k), first - 1 - k, 1.0)
+        store(x, k, replace(features, space.terms - k, row[TARGET]))
     return x
 
 
 @inline
-def _absorb(space: Workspace, factor: Floats, row: Floats) -> None:
+def _absorb(space: Workspace, factor: Address, row: Address) -> None:
     weight = row[WEIGHT]
     if weight > 0:
         factors.count_rows(factor, (1.0, 0.0), 0.0 if weight == 1 else math.log(weight))
@@ -75,33 +75,33 @@ def _absorb(space: Workspace, factor: Floats, row: Floats) -> None:
 
 
 @inline
-def _decay(space: Workspace, factor: Floats, kept: float) -> None:
+def _decay(space: Workspace, factor: Address, kept: float) -> None:
     factors.decay_factor(factor, space.terms, kept)
 
 
 @inline
-def _merge(space: Workspace, factor: Floats, other: Floats) -> None:
+def _merge(space: Workspace, factor: Address, other: Address) -> None:
     factors.merge_factors(factor, space.terms, other, _line(space, ROW))
 
 
 @routine
-def _add_prior(space: Workspace, factor: Floats) -> None:
+def _add_prior(space: Workspace, factor: Address) -> None:
     terms, row = space.terms, _line(space, ROW)
     for j in range(terms):
-        fill(row[: stride_of(terms)], 0.0)
+        fill(row, stride_of(terms), 0.0)
         row[j], row[terms] = 1.0, space.constants[PRIOR + 2 * j]
         factors.add_row(factor, terms, row, space.constants[PRIOR + 2 * j + 1], j)
 
 
-@routine
-def _estimate(space: Workspace, factor: Floats) -> None:
+@inline
+def _estimate(space: Workspace, factor: Address) -> None:
     terms, constants, stride = space.terms, space.constants, stride_of(space.terms)
     needs_copy = constants[HAS_PRIOR] > 0
     for j in range(terms):
         needs_copy |= factors.is_redundant(factor, stride, j)
     if needs_copy:
-        data, factor = factor, _line(space, INVERSE + terms)[: size_of(terms)]
-        copy(factor, data)
+        data, factor = factor, _line(space, INVERSE + terms)
+        copy(factor, data, space.size)
         if constants[HAS_PRIOR]:
             _add_prior(space, factor)
         factors.drop_redundant(factor, terms, _line(space, ROW))
@@ -113,8 +113,6 @@ def _estimate(space: Workspace, factor: Floats) -> None:
         variances[j] = 1 / information if information > 0 else 0.0
         rank += information > 0
         flat_terms += (information > 0) & (constants[PRIOR + 2 * j + 1] == 0)
-    factors.solve(factor, terms, coefficients)
-    factors.invert(factor, terms, inverse)
 
     squares = factor[DIAGONAL * stride + terms]
     if (
@@ -128,15 +126,16 @@ def _estimate(space: Workspace, factor: Floats) -> None:
 
     if constants[HAS_PRIOR]:  # report the posterior's deviation, which is more than its scale
         noise = noise * dof / (dof - 2) if dof > 2 else math.nan
-    for j in range(terms):
+    for j in range(terms - 1, -1, -1):  # in one loop, so that the processor overlaps the two
+        factors.solve_row(factor, terms, j, coefficients)
+        variance = noise * factors.invert_row(factor, terms, j, inverse, variances)
         is_known = variances[j] > 0
-        variance = noise * factors.variance_of_term(inverse, variances, terms, j)
         space.posterior[2 * j] = coefficients[j] if is_known else math.nan
         space.posterior[2 * j + 1] = math.sqrt(variance) if is_known else math.nan
 
 
 @routine
-def _is_estimable(space: Workspace, x: Floats) -> bool:
+def _is_estimable(space: Workspace, x: Address) -> bool:
     """Whether x repeats, in each unidentified column, the relation that all earlier rows had."""
     inverse, stride = _line(space, INVERSE), stride_of(space.terms)
     for k in range(space.terms):
@@ -151,7 +150,7 @@ def _is_estimable(space: Workspace, x: Floats) -> bool:
 
 
 @inline
-def _forecast(space: Workspace, row: Floats, verdict: Floats) -> None:
+def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
     terms, constants, scalars = space.terms, space.constants, _line(space, SCALARS)
     x, coefficients = _design_row(space, row), _line(space, COEFFICIENTS)
     if scalars[RANK] < terms and not (scalars[RANK] > 0 and _is_estimable(space, x)):
@@ -216,6 +215,9 @@ class Linear(Learner):
     def has_intercept(self) -> bool:
         return len(self.terms()) > len(self.inputs())
 
+    def coefficients(self) -> list[str]:
+        return self.terms()
+
     def sizes(self, terms: int) -> Sizes:
         return Sizes(
             NOISE_MEMO, size_of(terms), (INVERSE + terms) * stride_of(terms) + size_of(terms)
@@ -275,9 +277,6 @@ class Regression(Linear):
 
     def terms(self) -> list[str]:
         return ["intercept"] * self.intercept + list(self.features)
-
-    def coefficients(self) -> list[str]:
-        return self.terms()
 
     def inputs(self) -> dict[str, str]:
         return self.features

@@ -18,7 +18,7 @@ from betatrail.jobs.config_file import ConfigFile
 from betatrail.jobs.pulling import Puller
 from betatrail.stream import times
 from support.fake_yahoo import FakeYahoo
-from support.project import assert_same_bits, now
+from support.project import assert_same_bits
 from support.services import eventually
 
 DAX = "^GDAXI"
@@ -231,7 +231,8 @@ def test_a_year_with_holidays_clock_changes_a_split_outages_and_restarts(project
         **model,
     )
     assert_same_bits(
-        project.store.history("m", known_at=now()).drop(columns="key"), expected.drop(columns="key")
+        project.store.history("m", known_at="2025-02-01").drop(columns="key"),
+        expected.drop(columns="key"),
     )
     assert_same_bits(project.store.history("m").drop(columns="key"), expected.drop(columns="key"))
     assert outages > 5
