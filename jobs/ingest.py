@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from betatrail.jobs.advance import Advancer, Report
-from betatrail.jobs.progress import counted, progress_bar
+from betatrail.jobs.progress import counted, prefetched, progress_bar
 from betatrail.storage import catalog
 from betatrail.storage.log import BATCH_ROWS
 from betatrail.stream.errors import InputError
@@ -34,7 +34,7 @@ def ingest(
     with recording, progress_bar("Learning", recording.rows) as advance:
         _check_times(advancer, name, recording, bool(speed))
         batches = counted(
-            (_keyed(batch, stream) for batch in recording.batches(BATCH_ROWS)), advance
+            (_keyed(batch, stream) for batch in prefetched(recording.batches(BATCH_ROWS))), advance
         )
         if replace and recording.rejects:
             log.warning(

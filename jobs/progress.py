@@ -1,8 +1,9 @@
-"""A progress bar for long work, where there is a terminal to show it on."""
+"""Going through many batches: reading ahead, and a progress bar where there is a terminal."""
 
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -28,3 +29,12 @@ def counted(batches: Iterable[Batch], advance: Callable[[int], None]) -> Iterato
     for batch in batches:
         yield batch
         advance(len(batch))
+
+
+def prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Each batch is read while the one before it is worked on."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch

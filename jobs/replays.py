@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from betatrail.jobs.progress import counted, progress_bar
+from betatrail.jobs.progress import counted, prefetched, progress_bar
 from betatrail.stream.errors import InputError
 from betatrail.stream.files import read_file
 from betatrail.stream.folds import Fold, Folded
@@ -203,7 +203,7 @@ def file_rows(source: Any, layout: Layout, fold: Fold, joins: Mapping[str, Any])
                 )
 
         def batches() -> Iterator[pa.Table]:
-            for batch in recording.batches(BATCH_CELLS // (16 + 4 * len(fold.terms))):
+            for batch in prefetched(recording.batches(BATCH_CELLS // (16 + 4 * len(fold.terms)))):
                 for prefix, rows in partners.items():
                     batch = join_by_time(batch, prefix, rows)
                 yield batch

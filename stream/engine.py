@@ -1,7 +1,9 @@
 """Runs a learner's compiled fold over rows of numbers, for any number of keys."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,10 +21,10 @@ if TYPE_CHECKING:
     from betatrail.stream.learners.base import Compiled
 
 LARGEST_STACK = 2**28  # floats, which is 2 GiB
-ROWS_PER_THREAD = 20_000
+WORK_PER_THREAD = 300_000  # rows times the floats in a statistic
 ROWS_WORTH_COMPILING = 60_000  # a regression's loop for this very width, which is then cached
 CORES = os.cpu_count() or 1
-NO_WINDOW = np.empty(0, np.int64)
+NO_WINDOW, NOTHING = np.empty(0, np.int64), np.empty(0)
 
 
 class Reading(NamedTuple):
@@ -51,7 +53,9 @@ class Engine:
         self.statistic_at, self.statistic_size = HEADER + memo, statistic
         self.width = self.statistic_at + statistic
         self.row_size = learner.row_size()
-        self.scratch_width = whole_lanes(max(self.row_size + LANES, len(VERDICT), statistic, posterior))
+        self.scratch_width = whole_lanes(
+            max(self.row_size + LANES, fold.VERDICT_SIZE, statistic, posterior)
+        )
         half_life, self.window = learner.memory()
         options = [terms, memo, half_life.size, half_life.by_clock]
         self.options = np.concatenate([options, learner.constants(levels)])
@@ -100,30 +104,45 @@ class Engine:
         states, tails = self.open(saved, pieces)
         out = np.empty((2 * self.terms + len(self.shown), rows.shape[1]))
         continued = Continued.of(rows, pieces, tails)
-        table = np.column_stack([pieces.begins_key, *continued[1:], pieces.offsets[:-1]])
+        columns = pieces.begins_key, *continued[1:], pieces.offsets[:-1], continued.starts
+        table: Ints = np.column_stack(columns).astype(np.int64, copy=False)
+        update, count = self.learner.update, rows.shape[1]
         window_starts, stack_size = self._plan_windows(continued.rows, table)
+        is_long = count >= ROWS_WORTH_COMPILING and self.learner.coefficients()
+        loop = fold.compile_fold(update, self.terms) if is_long else self.fold
 
-        is_long = rows.shape[1] >= ROWS_WORTH_COMPILING and self.learner.coefficients()
-        loop = fold.compile_fold(self.learner.update, self.terms) if is_long else self.fold
-
-        def run_share(share: slice) -> Floats:
-            scratch, stack = aligned_zeros(4, self.scratch_width), aligned_zeros(1, stack_size)[0]
-            arrays = table[share], states[share], self.options, scratch, stack, self.shown, out
+        def run(table: Ints, states: Floats, pending: Floats = NOTHING) -> Floats:
+            scratch, [stack] = aligned_zeros(4, self.scratch_width), aligned_zeros(1, stack_size)
+            arrays = table, states, self.options, scratch, stack, self.shown, out, pending
             loop(continued.rows, window_starts, *arrays)
             return scratch
 
-        first, *others = pieces.shares(min(CORES, rows.shape[1] // ROWS_PER_THREAD))
-        if others:
-            with ThreadPoolExecutor(1 + len(others)) as pool:
-                scratch, *_ = pool.map(run_share, [first, *others])
+        threads = min(CORES, count * self.statistic_size // WORK_PER_THREAD)
+        if threads > 1 and len(pieces) == 1 and update.calibrate is not fold.as_forecast:
+            scratch = self._run_in_halves(run, table, states, out)
         else:
-            scratch = run_share(first)
-        tails = (
-            continued.tails(table[:, fold.OLDEST])
-            if self.window.size
-            else Ragged.empty(len(pieces))
-        )
-        return out, states, tails, scratch
+            jobs = [partial(run, table[share], states[share]) for share in pieces.shares(threads)]
+            scratch = _side_by_side(*jobs)
+        if self.window.size:
+            return out, states, continued.tails(table[:, fold.OLDEST]), scratch
+        return out, states, Ragged.empty(len(pieces)), scratch
+
+    def _run_in_halves(
+        self, run: Callable[..., Floats], table: Ints, states: Floats, out: Floats
+    ) -> Floats:
+        """One key on two threads. Learning a row costs far less than reporting it, so the second
+        thread learns its way to the middle in silence and reports from there. Its verdicts are
+        finished last, since each depends on all before it."""
+        start, stop = table[0, [fold.START, fold.STOP]]
+        middle = start + int((stop - start) * (0.52 if self.window.size else 0.6))
+        early, ahead = table.copy(), aligned_zeros(*states.shape)
+        early[0, fold.STOP], table[0, fold.REPORTED], ahead[:] = middle, middle, states
+        pending = np.empty((stop - middle) * fold.VERDICT_SIZE)
+        scratch = _side_by_side(partial(run, table, ahead, pending), partial(run, early, states))
+        fold.compile_judge(self.learner.update)(pending, states[0], self.options, self.shown, out)
+        for part in (fold.LAST_TIME, fold.STACKED, slice(self.statistic_at, None)):
+            states[0, part] = ahead[0, part]
+        return scratch
 
     def _plan_windows(self, rows: Floats, table: Ints) -> tuple[Ints, int]:
         if not self.window.size:
@@ -136,3 +155,15 @@ class Engine:
                 f"and this one holds {most:,}. Shorten it, or use half_life."
             )
         return starts, most * self.statistic_size
+
+
+def _side_by_side(first: Callable[[], Floats], *others: Callable[[], Floats]) -> Floats:
+    """Run all, and return what the first does."""
+    if not others:
+        return first()
+    with ThreadPoolExecutor(len(others)) as pool:
+        running = [pool.submit(job) for job in others]
+        result = first()
+        for job in running:
+            job.result()
+    return result

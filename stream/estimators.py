@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from math import hypot, isnan, nan
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from betatrail.stream.expressions import LARGEST
 from betatrail.stream.folds import LearnerFold
 from betatrail.stream.frames import as_cells, as_times, trajectory_frame
 from betatrail.stream.inference.summary import describe_term
-from betatrail.stream.kernels.fold import FORECAST, LAST_TIME, STEP
+from betatrail.stream.kernels.fold import LAST_TIME, STEP
 from betatrail.stream.learners import LEARNERS
 from betatrail.stream.learners.base import Learner
 from betatrail.stream.learners.regression import widen
@@ -63,7 +64,12 @@ class Estimator(base.Estimator):
         return self._fold.shown_values("forecast", np.array([forecast])).tolist()[0], low, high
 
     def _settings(self) -> dict[str, Any]:
-        given = {name: value for name, value in self._get_params().items() if value is not None}
+        fields = LEARNERS[self._learner].model_fields
+        given = {
+            name: value
+            for name, value in vars(self).items()
+            if name in fields and value is not None
+        }
         return {**given, "target": "y", "weight": "w"}
 
     @cached_property
@@ -149,6 +155,16 @@ class Estimator(base.Estimator):
         if (times < before).any():
             raise InputError("Memory in clock time needs each key's rows in time order: sort them.")
 
+    def _known_values(self, x: Mapping[Any, Any]) -> Iterable[Any] | None:
+        """The quick way to a row's values, if it has just the features that are known."""
+        if len(x) != len(self._features) or not x:
+            return None
+        try:
+            values = itemgetter(*self._features)(x)
+        except KeyError:
+            return None
+        return values if len(x) > 1 else [values]  # type: ignore[no-any-return]
+
     def _plain(self, reason: str) -> str:
         return reason
 
@@ -182,23 +198,23 @@ class RLS(Estimator, base.Regressor):
         super().__init__(half_life, window, prior)
         self.intercept, self.noise = intercept, noise
         named = (part for part in (prior or {}).values() if isinstance(part, Mapping))
-        self._features: dict[Hashable, None] = {
-            n: None for part in named for n in part if n != "intercept"
-        }
+        self._features: list[Any] = list(
+            {n: None for part in named for n in part if n != "intercept"}
+        )
         LEARNERS["rls"].parse(self._settings() | {"intercept": True})
 
     def learn_one(
         self, x: Mapping[Any, Any], y: float, w: float = 1.0, *, time: Any = None
     ) -> None:
-        if not x.keys() <= self._features.keys():
-            self._add_features(sorted(x.keys() - self._features.keys(), key=str))
-        values = [x.get(name, 0.0) for name in self._features]
+        if (values := self._known_values(x)) is None:
+            self._add_features(sorted(x.keys() - self._features, key=str))
+            values = [x.get(name, 0.0) for name in self._features]
         try:
             is_plain = w >= 0 and hypot(w, y, *values) <= LARGEST
         except (TypeError, OverflowError):
             is_plain = False
         if is_plain and (stepper := self._stepper or self._quick()):
-            stepper.row[:] = 0.0, w, y, *values
+            stepper.load(w, y, *values)
             stepper.step()
         else:
             self._learn_row({"y": y, "w": w, **{f"x{j}": v for j, v in enumerate(values)}}, time)
@@ -207,16 +223,16 @@ class RLS(Estimator, base.Regressor):
         """The forecast. Terms that the data do not yet identify count as zero."""
         if not self._features and not self.intercept:
             return 0.0
-        values = [x.get(name, 0.0) for name in self._features]
+        values = self._known_values(x) or [x.get(name, 0.0) for name in self._features]
         if stepper := self._stepper or self._quick():
-            stepper.row[:] = 0.0, 0.0, nan, *values  # without a weight, no interval is computed
+            stepper.load(0.0, nan, *values)  # without a weight, no interval is computed
             stepper.step()
-            forecast: float = stepper.out.item(2 * stepper.engine.terms + FORECAST)
+            forecast: float = stepper.forecast()
         else:
             forecast = self.forecast(x)[0]
         if isnan(forecast):
             known = np.nan_to_num(self._fold.read(self._saved([""])).posterior[::2])
-            terms = np.array([1.0] * self.intercept + values, float)
+            terms = np.array([*[1.0] * self.intercept, *values], float)
             return float(known[: len(terms)] @ terms)
         return forecast
 
@@ -232,10 +248,10 @@ class RLS(Estimator, base.Regressor):
         self, X: Any, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None
     ) -> pd.DataFrame:
         """Learn the rows in the order given, and return their trajectory, key by key."""
-        frame = pd.DataFrame(X)
+        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         if isinstance(X, np.ndarray | list):
             frame = frame.add_prefix("x")
-        if lacking := self._features.keys() - set(frame.columns):
+        if lacking := set(self._features) - set(frame.columns):
             raise InputError(
                 f"X lacks the feature {lacking.pop()!r}, which this model has learned."
             )
@@ -252,14 +268,24 @@ class RLS(Estimator, base.Regressor):
         features = {str(name): f"x{j}" for j, name in enumerate(self._features)}
         return super()._settings() | {"features": features}
 
+    def _known_values(self, x: Mapping[Any, Any]) -> Iterable[Any] | None:
+        """The quick way to a row's values, if it has just the features that are known."""
+        if len(x) != len(self._features) or not x:
+            return None
+        try:
+            values = itemgetter(*self._features)(x)
+        except KeyError:
+            return None
+        return values if len(x) > 1 else [values]  # type: ignore[no-any-return]
+
     def _plain(self, reason: str) -> str:
-        return re.sub(r"^x(\d+)", lambda found: str(list(self._features)[int(found[1])]), reason)
+        return re.sub(r"^x(\d+)", lambda found: str(self._features[int(found[1])]), reason)
 
     def _add_features(self, names: list[Any]) -> None:
         if not names:
             return
         states = {key: self._widened(key, len(names)) for key in self._current_states()}
-        self._features |= dict.fromkeys(names)
+        self._features = self._features + names
         self._states, self._stepper = states, None
         vars(self).pop("_fold", None)
 
@@ -284,7 +310,7 @@ class Univariate(Estimator):
             self._as_kernel_takes(y) if isinstance(w, int | float) and 0 <= w <= LARGEST else None
         )
         if value is not None and (stepper := self._quick()):
-            stepper.row[:] = 0.0, w, value
+            stepper.load(w, value)
             stepper.step()
         else:
             self._learn_row({"y": y, "w": w}, time)
@@ -373,7 +399,7 @@ class Poisson(Estimator):
             isinstance(y, int) and 0 <= y < 2**53 and 0 < exposure <= LARGEST and 0 <= w <= LARGEST
         )
         if is_plain and (stepper := self._quick()):
-            stepper.row[:] = 0.0, w, y, exposure
+            stepper.load(w, y, exposure)
             stepper.step()
         else:
             self._learn_row({"y": y, "w": w, "exposure": exposure}, time)

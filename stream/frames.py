@@ -16,7 +16,7 @@ def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
     """A column of a batch, from one number or from anything that makes a Series."""
     if np.ndim(values) == 0:
         return {name: np.full(rows, float(values))}
-    column = pd.Series(values, copy=False)
+    column = values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
     if len(column) != rows:
         raise InputError(f"{name} has {len(column):,} values, but y has {rows:,}.")
     if pd.api.types.is_numeric_dtype(column):

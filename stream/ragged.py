@@ -20,6 +20,8 @@ def offsets_of(lengths: Ints) -> Ints:
 def ranges(starts: Ints, stops: Ints) -> Ints:
     """All the integers from each start to its stop."""
     offsets = offsets_of(lengths := stops - starts)
+    if len(starts) == 1:
+        return np.arange(starts[0], stops[0])
     integers: Ints = (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
     return integers
 

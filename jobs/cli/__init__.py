@@ -1,5 +1,7 @@
 """The command line: a thin front on the jobs and the store's queries."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -39,6 +41,10 @@ def main() -> None:
 
     Start with `betatrail demo`.
     """
+    # Imports and rows make many objects but few cycles, and at exit none is worth collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    logging.getLogger("bs4").setLevel(logging.ERROR)  # yfinance has it parse empty pages
     logging.getLogger("apscheduler").setLevel(
         logging.ERROR
     )  # it warns of each overlap that it skips

@@ -4,10 +4,10 @@ import hmac
 import socket
 from collections.abc import Callable, Iterable
 
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-LARGEST_BODY = 16_000_000
+from betatrail.jobs.web.refusals import RefusedError, refusal
+
 LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 OPEN_PATHS = ("/", "/healthz", "/openapi.json")  # with /static/: they neither give nor take data
 
@@ -18,14 +18,10 @@ class Guard:
         self.own_names = {*LOCAL_NAMES, socket.gethostname().lower()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := self._refusal(scope):
-            status, detail = refusal
-            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-            await JSONResponse({"detail": detail}, status, headers)(scope, receive, send)
-        else:
-            await self.app(scope, receive, send)
+        objection = self._objection(scope)
+        await (refusal(RefusedError(*objection)) if objection else self.app)(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> tuple[int, str] | None:
+    def _objection(self, scope: Scope) -> tuple[int, str] | None:
         headers, path = dict(scope["headers"]), scope["path"]
         authority = headers.get(b"host", b"").decode("latin-1").lower()
         host = (
@@ -49,9 +45,4 @@ class Guard:
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self.token):
                 return 401, "Send the daemon's BETATRAIL_TOKEN as `Authorization: Bearer TOKEN`."
-        if int(headers.get(b"content-length", 0)) > LARGEST_BODY:
-            return 413, TOO_LARGE
         return None
-
-
-TOO_LARGE = f"A body may have {LARGEST_BODY // 10**6} MB. Send the events in several requests."

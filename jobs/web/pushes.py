@@ -4,17 +4,17 @@ import asyncio
 import hashlib
 import json
 import logging
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from queue import SimpleQueue
-from threading import Thread
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
 
 from betatrail.jobs.advance import FATE_NAMES
+from betatrail.jobs.web.refusals import RefusedError
 from betatrail.storage import catalog, feeds
 from betatrail.storage.database import Transaction
 from betatrail.storage.identity import Fate
@@ -29,16 +29,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 MOST_WAITING_BYTES = 64_000_000
 OVERHEAD = 10_000  # bytes charged to each request, which bounds their number too
-EVENTS_PER_COMMIT = 100_000
+LINGER_SECONDS = 0.004
+WRITER = ThreadPoolExecutor(1, "pushes")
 HOW = "Send an object, an array of them, or one on each line."
-
-
-class QueueFullError(BetatrailError):
-    pass
-
-
-class ReusedKeyError(BetatrailError):
-    pass
 
 
 @dataclass
@@ -79,48 +72,44 @@ def _parse_leniently(line: bytes) -> Any:
 class PushQueue:
     def __init__(self, daemon: "Daemon") -> None:
         self.daemon = daemon
-        self._queue: SimpleQueue[Push | None] = SimpleQueue()
+        self._waiting: list[Push] = []
         self._waiting_bytes = 0
-        self._writer = Thread(target=self._write, name="pushes")
-
-    def __enter__(self) -> Self:
-        self._writer.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._queue.put(None)
-        self._writer.join()
+        self._expected = 1  # how many requests were under way as the last commit ended
+        self._are_all_here = asyncio.Event()
+        self._draining: asyncio.Task[None] | None = None
 
     async def push(self, stream: str, body: bytes, receipt: str | None) -> dict[str, Any]:
         """Returns once the events are on disk and learned."""
         if self._waiting_bytes + (size := len(body) + OVERHEAD) > MOST_WAITING_BYTES:
-            raise QueueFullError(
-                "More is arriving than can be stored. Nothing of this was; send it again."
-            )
+            raise RefusedError(429, "More is arriving than can be stored. Send this again.")
         digest = hashlib.blake2b(body, digest_size=16).hexdigest() if receipt else ""
-        push = Push(
-            stream, parse_events(body), receipt, digest, asyncio.get_running_loop().create_future()
-        )
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append(Push(stream, parse_events(body), receipt, digest, answer))
+        if len(self._waiting) >= self._expected:
+            self._are_all_here.set()
+        self._draining = self._draining or asyncio.create_task(self._drain())
         self._waiting_bytes += size
         try:
-            self._queue.put(push)
-            return await push.answer
+            return await answer  # type: ignore[no-any-return]
         finally:
             self._waiting_bytes -= size
 
-    def _write(self) -> None:
-        while (push := self._queue.get()) is not None:
-            groups, events = defaultdict(list, {push.stream: [push]}), len(push.events)
-            while events < EVENTS_PER_COMMIT and not self._queue.empty():
-                if (push := self._queue.get()) is None:
-                    self._queue.put(None)
-                    break
-                groups[push.stream].append(push)
-                events += len(push.events)
-            for group in groups.values():
-                self._commit(group)
-                if not (loop := group[0].answer.get_loop()).is_closed():
-                    loop.call_soon_threadsafe(_answer, group)
+    async def _drain(self) -> None:
+        while self._waiting:
+            if len(self._waiting) < self._expected:
+                # Those just answered tend to come straight back, and a commit costs more than this.
+                self._are_all_here.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._are_all_here.wait(), LINGER_SECONDS)
+            taken, self._waiting = self._waiting, []
+            await asyncio.get_running_loop().run_in_executor(WRITER, self._commit_all, taken)
+            self._expected = len(taken) + len(self._waiting)
+            _answer(taken)
+        self._draining = None
+
+    def _commit_all(self, pushes: list[Push]) -> None:
+        for stream in dict.fromkeys(push.stream for push in pushes):
+            self._commit([push for push in pushes if push.stream == stream])
 
     def _commit(self, group: list[Push]) -> None:
         try:
@@ -189,8 +178,8 @@ def _unrepeated(transaction: Transaction, name: str, group: list[Push]) -> list[
         elif seen[push.receipt or ""] == push.digest:
             push.outcome = _reply([Fate.DUPLICATE] * len(push.events))
         else:
-            push.outcome = ReusedKeyError(
-                "This Idempotency-Key came before with another body. Nothing was stored."
+            push.outcome = RefusedError(
+                409, "This Idempotency-Key came before with another body. Nothing was stored."
             )
     return fresh
 

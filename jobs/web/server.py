@@ -14,7 +14,7 @@ import uvicorn
 from betatrail.jobs.config import Config
 from betatrail.jobs.web.app import build_app
 from betatrail.jobs.web.guard import Guard
-from betatrail.jobs.web.pushes import PushQueue
+from betatrail.jobs.web.push_route import PushRoute
 from betatrail.stream.errors import BetatrailError, InputError
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ def serving(daemon: "Daemon") -> Iterator[str | None]:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    with listener, PushQueue(daemon) as pushes:
-        app = build_app(daemon, pushes, is_stopping=lambda: server.should_exit)
+    with listener:
+        app = PushRoute(daemon, build_app(daemon, is_stopping=lambda: server.should_exit))
         guard = Guard(
             app, os.environ.get(TOKEN, "").strip(), lambda: [host.lower(), *daemon.config.hosts]
         )

@@ -19,6 +19,7 @@ from betatrail.stream.kernels.fold import (
     copy,
     fill,
     line_of,
+    name_of,
     read_row,
 )
 from betatrail.stream.kernels.lanes import at
@@ -31,7 +32,7 @@ BORN, LOG_CHANCE, SCORE = range(3)
 
 @cache
 def compile_change_scan(update: Update) -> Callable[..., None]:
-    absorb, decay, _, estimate, forecast = update
+    absorb, decay, _, estimate, forecast, calibrate = update
 
     def scan(
         rows: Floats,
@@ -66,6 +67,7 @@ def compile_change_scan(update: Update) -> Callable[..., None]:
                 estimate(space, line_of(statistics, run))
                 fill(verdict, VERDICT_SIZE, math.nan)
                 forecast(space, row, verdict)
+                calibrate(space, verdict)
                 absorb(space, line_of(statistics, run), row)
                 runs[run, SCORE] = verdict[LOG_SCORE]
                 is_scored &= math.isfinite(verdict[LOG_SCORE])
@@ -81,4 +83,4 @@ def compile_change_scan(update: Update) -> Callable[..., None]:
                 runs[run, LOG_CHANCE] -= peak + math.log(total)
             regime_starts[i] = runs[best, BORN]
 
-    return kernel(scan, variant=estimate.__module__.rpartition(".")[2])
+    return kernel(scan, variant=name_of(update))

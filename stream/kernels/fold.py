@@ -1,6 +1,6 @@
 """The loop that every learner runs: forecast a row, score the forecast, forget, learn, report.
 
-A learner supplies five functions over its sufficient statistic. Keys, memory and scoring are
+A learner supplies a few functions over its sufficient statistic. Keys, memory and scoring are
 written here once. A state is `[header | memo | statistic]`, and all zeros is a fresh one.
 
 A window never subtracts. Its older rows form a stack of suffix statistics and its newer rows one
@@ -27,7 +27,7 @@ VERDICT = (
 )
 ACTUAL, FORECAST, BOUNDS = range(3)
 LOG_SCORE, RESIDUAL, NAIVE_LAST, NAIVE_MEAN = range(8, 12)
-VERDICT_SIZE = len(VERDICT)
+NOTES, VERDICT_SIZE = len(VERDICT), 2 * LANES  # `forecast` may leave four notes for `calibrate`
 LEVELS = (0.95, 0.5, 0.99)
 
 # The header of a state: its position, then the scorecard of its forecasts.
@@ -40,8 +40,9 @@ HEADER = 3 * LANES
 TERMS, MEMO_SIZE, HALF_LIFE, BY_CLOCK, CONSTANTS = range(5)
 
 # A piece is a run of one key's rows that ends in a saved state. OLDEST is the first row in its
-# window: the loop reads it where a key begins, and writes it where each piece ends.
-BEGINS_KEY, OLDEST, START, STOP, OUTPUT = range(5)
+# window: the loop reads it where a key begins, and writes it where each piece ends. Rows before
+# REPORTED are learned in silence.
+BEGINS_KEY, OLDEST, START, STOP, OUTPUT, REPORTED = range(6)
 
 
 class Workspace(NamedTuple):
@@ -52,6 +53,11 @@ class Workspace(NamedTuple):
     posterior: Address  # each term's estimate and standard error, then whatever `forecast` needs
 
 
+@inline
+def as_forecast(space: Workspace, verdict: Address) -> None:
+    """The `calibrate` of a learner whose `forecast` says all."""
+
+
 class Update(NamedTuple):
     """A learner's arithmetic. Each function takes the workspace first."""
 
@@ -60,6 +66,8 @@ class Update(NamedTuple):
     merge: Callable[[Workspace, Address, Address], None]  # a second statistic into the first
     estimate: Callable[[Workspace, Address], None]  # the posterior from a statistic
     forecast: Callable[[Workspace, Address, Address], None]  # a row's verdict from the posterior
+    # A learner that touches its memo only here lets two threads share one key's rows.
+    calibrate: Callable[[Workspace, Address], None] = as_forecast
 
 
 @inline
@@ -125,10 +133,16 @@ def score(header: Address, verdict: Address) -> None:
     header[MEAN_ACTUAL] += (verdict[ACTUAL] - header[MEAN_ACTUAL]) / header[STEP]
 
 
+@inline
+def _write_verdict(verdict: Address, shown: Ints, cells: Address, height: int) -> None:
+    for k in range(len(shown)):  # adding 0.0 turns -0.0, which SQL would drop, into 0.0
+        cells[k * height] = verdict[shown[k]] + 0.0
+
+
 @cache
 def compile_fold(update: Update, fixed_terms: int = 0) -> Callable[..., None]:
-    """For any number of terms; or, a fifth faster and with the same bits, for `fixed_terms`."""
-    absorb, decay, merge, estimate, forecast = update
+    """For any number of terms; or, faster and with the same bits, for `fixed_terms`."""
+    absorb, decay, merge, estimate, forecast, calibrate = update
 
     def fold(
         rows: Floats,  # one column per row of input
@@ -140,45 +154,62 @@ def compile_fold(update: Update, fixed_terms: int = 0) -> Callable[..., None]:
         stack: Floats,
         shown: Ints,  # the parts of the verdict to write out
         out: Floats,  # one column per row: the terms, then those parts
+        pending: Floats,  # if not empty, verdicts are left here for `compile_judge` to finish
     ) -> None:
         terms, statistic_at = fixed_terms or int(options[TERMS]), HEADER + int(options[MEMO_SIZE])
         half_life, by_clock = options[HALF_LIFE], options[BY_CLOCK] > 0
         per_step = math.exp2(-1.0 / half_life) if half_life > 0 else 1.0
-        size = states.shape[1] - statistic_at
+        size, height = states.shape[1] - statistic_at, out.shape[1]
         row, verdict = line_of(scratch, 0), line_of(scratch, 1)
         posterior, merged = line_of(scratch, 2), line_of(scratch, 3)
         oldest = split = 0  # rows from `oldest` to `split` are stacked; later ones are `recent`
 
         for number in range(len(pieces)):
             piece, state = pieces[number], line_of(states, number)
+            begins_key, start, reported = piece[BEGINS_KEY], piece[START], piece[REPORTED]
             recent = at(state, statistic_at)
             space = Workspace(terms, size, at(options, CONSTANTS), at(state, HEADER), posterior)
-            if piece[BEGINS_KEY]:
+            if begins_key:
                 oldest, split = piece[OLDEST], piece[OLDEST] + int(state[STACKED])
-            else:
+            elif number:
                 copy(state, line_of(states, number - 1), states.shape[1])
-            must_stack = piece[BEGINS_KEY] > 0
+            must_stack = begins_key > 0
 
-            # The turn before the first row only restores the posterior.
-            for i in range(piece[START] - piece[BEGINS_KEY], piece[STOP]):
-                if i >= piece[START]:
+            # The turn before a key's first row only restores the posterior.
+            for i in range(start - begins_key, piece[STOP]):
+                cells = at(out, piece[OUTPUT] + i - start)
+                if i >= start:
                     read_row(row, rows, i)
-                    fill(verdict, VERDICT_SIZE, math.nan)
-                    verdict[ACTUAL] = row[TARGET]
-                    forecast(space, row, verdict)
-                    if not math.isnan(row[TARGET]):
-                        if half_life > 0 and state[STEP] > 0:
-                            elapsed = row[TIME] - state[LAST_TIME]
-                            kept = math.exp2(-elapsed / half_life) if by_clock else per_step
-                            decay(space, recent, kept)
-                        state[LAST_TIME] = row[TIME]
-                        score(state, verdict)
-                        absorb(space, recent, row)
-                        if len(window_starts):
-                            oldest = window_starts[i]
-                            if oldest > split:
-                                split, must_stack = i + 1, True
-                                fill(recent, size, 0.0)
+                    if len(pending):
+                        verdict = at(pending, max(i - reported, 0) * VERDICT_SIZE)
+                    if i >= reported:
+                        fill(verdict, VERDICT_SIZE, math.nan)
+                        verdict[ACTUAL] = row[TARGET]
+                        forecast(space, row, verdict)
+                    is_question, has_past = math.isnan(row[TARGET]), state[STEP] > 0
+                    if len(pending):
+                        state[STEP] += 1
+                    else:
+                        calibrate(space, verdict)
+                        if not is_question:
+                            score(state, verdict)
+                        _write_verdict(verdict, shown, at(cells, 2 * terms * height), height)
+                    if is_question:
+                        continue
+
+                    if half_life > 0 and has_past:
+                        elapsed = row[TIME] - state[LAST_TIME]
+                        kept = math.exp2(-elapsed / half_life) if by_clock else per_step
+                        decay(space, recent, kept)
+                    state[LAST_TIME] = row[TIME]
+                    absorb(space, recent, row)
+                    if len(window_starts):
+                        oldest = window_starts[i]
+                        if oldest > split:
+                            split, must_stack = i + 1, True
+                            fill(recent, size, 0.0)
+                if i + 1 < reported:
+                    continue
 
                 current = recent
                 if oldest < split:
@@ -193,18 +224,34 @@ def compile_fold(update: Update, fixed_terms: int = 0) -> Callable[..., None]:
                     merge(space, merged, recent)
                 must_stack = False
                 estimate(space, current)
-
-                if i >= piece[START]:
-                    cells, height = at(out, piece[OUTPUT] + i - piece[START]), out.shape[1]
-                    for k in range(2 * terms):  # adding 0.0 turns -0.0, which SQL drops, into 0.0
-                        cells[k * height] = posterior[k] + 0.0
-                    for k in range(len(shown)):
-                        cells[(2 * terms + k) * height] = verdict[shown[k]] + 0.0
+                for k in range(2 * terms if i >= reported else 0):
+                    cells[k * height] = posterior[k] + 0.0
 
             state[STACKED] = split - oldest
             piece[OLDEST] = oldest
 
-    return kernel(fold, variant=estimate.__module__.rpartition(".")[2])
+    return kernel(fold, variant=name_of(update))
+
+
+@cache
+def compile_judge(update: Update) -> Callable[..., None]:
+    """Finishes the verdicts that a fold left pending, which are those of the last rows."""
+    calibrate = update.calibrate
+
+    def judge(pending: Floats, state: Floats, options: Floats, shown: Ints, out: Floats) -> None:
+        terms, height, count = int(options[TERMS]), out.shape[1], len(pending) // VERDICT_SIZE
+        space = Workspace(terms, 0, at(options, CONSTANTS), at(state, HEADER), at(pending, 0))
+        for i in range(count):
+            verdict = at(pending, i * VERDICT_SIZE)
+            calibrate(space, verdict)
+            score(at(state, 0), verdict)
+            _write_verdict(verdict, shown, at(out, (2 * terms + 1) * height - count + i), height)
+
+    return kernel(judge, variant=name_of(update))
+
+
+def name_of(update: Update) -> str:
+    return update.estimate.__module__.rpartition(".")[2]
 
 
 @kernel

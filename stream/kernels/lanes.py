@@ -158,9 +158,7 @@ def after(typing: Any, value: Any, lane: Any) -> Any:
     """The lanes past `lane`, with zeros in the others."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        is_past = builder.icmp_signed(
-            ">", _NUMBERS, _spread(builder, operands[1])
-        )
+        is_past = builder.icmp_signed(">", _NUMBERS, _spread(builder, operands[1]))
         return builder.select(is_past, operands[0], _VECTOR(None))
 
     return _lanes(_lanes, types.int32), generate

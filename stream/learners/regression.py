@@ -22,6 +22,7 @@ from betatrail.stream.kernels.factor import COUNT, DIAGONAL, SQUARES, UPPER, siz
 from betatrail.stream.kernels.fold import (
     FEATURES,
     FORECAST,
+    NOTES,
     RESIDUAL,
     TARGET,
     WEIGHT,
@@ -50,6 +51,8 @@ NOISES = ("none", "constant", "adaptive")
 # the inverse of U comes room for a copy of the factor.
 SCALARS, COEFFICIENTS, ROW, VARIANCES, INVERSE = 2, 3, 5, 7, 8
 DOF, NOISE_VARIANCE, RANK = range(3)
+
+ERROR, INFLATION, TEXTBOOK_VARIANCE, TEXTBOOK_DOF = range(NOTES, NOTES + 4)  # in the verdict
 
 
 @inline
@@ -166,9 +169,19 @@ def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
     leverage = factors.leverage_of(_line(space, INVERSE), _line(space, VARIANCES), terms, x)
     inflation = 1 / row[WEIGHT] + leverage
     verdict[RESIDUAL] = error / math.sqrt(inflation)
+    verdict[ERROR], verdict[INFLATION] = error, inflation
+    verdict[TEXTBOOK_VARIANCE], verdict[TEXTBOOK_DOF] = scalars[NOISE_VARIANCE], scalars[DOF]
+
+
+@inline
+def _calibrate(space: Workspace, verdict: Address) -> None:
+    constants, error, inflation = space.constants, verdict[ERROR], verdict[INFLATION]
+    if math.isnan(inflation):
+        return
     is_learned = constants[NOISE] == 2 and adapt(constants, space.memo, verdict, error, inflation)
-    if not is_learned and scalars[DOF] >= 0.5:  # with fewer, the bounds are astronomical
-        textbook(constants, verdict, error, scalars[NOISE_VARIANCE] * inflation, scalars[DOF])
+    dof = verdict[TEXTBOOK_DOF]
+    if not is_learned and dof >= 0.5:  # with fewer, the bounds are astronomical
+        textbook(constants, verdict, error, verdict[TEXTBOOK_VARIANCE] * inflation, dof)
 
 
 Amount = Annotated[float, Field(ge=0, le=1e100)]
@@ -196,7 +209,7 @@ class NormalInverseGamma(Settings):
 
 
 class Linear(Learner):
-    update: ClassVar[Update] = Update(_absorb, _decay, _merge, _estimate, _forecast)
+    update: ClassVar[Update] = Update(_absorb, _decay, _merge, _estimate, _forecast, _calibrate)
 
     prior: NormalInverseGamma | None = None
     noise: Literal["adaptive", "constant", "none"] = "adaptive"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from river import checks, datasets, evaluate, metrics, preprocessing
 
-from betatrail.stream import RLS, Bernoulli, Categorical, Normal, Poisson
+from betatrail.stream import RLS, Bernoulli, Categorical, Normal, Poisson, engine
 from betatrail.stream.errors import InputError
 from support.models import sample_rows
 from support.project import assert_same_bits
@@ -89,3 +89,15 @@ def test_memory_by_the_clock_needs_ordered_times():
 def test_misaligned_inputs_are_refused():
     with pytest.raises(InputError, match="different indexes"):
         RLS().trace(ROWS[["x"]], ROWS["y"][::-1])
+
+
+@pytest.mark.parametrize("memory", [{}, {"half_life": "9h"}, {"window": 700}, {"window": "30d"}])
+def test_one_key_on_two_threads_gives_the_bits_of_one(monkeypatch, memory):
+    rows, results = sample_rows(62_000), []
+    for cores, worth_compiling in [(1, 10**9), (2, 30_000)]:
+        monkeypatch.setattr(engine, "CORES", cores)
+        monkeypatch.setattr(engine, "ROWS_WORTH_COMPILING", worth_compiling)
+        model = RLS(**memory)
+        parts = (rows[:20_000], rows[20_000:61_000], rows[61_000:])
+        results.append(pd.concat(model.trace(p[["x"]], p["y"], time=p["time"]) for p in parts))
+    assert_same_bits(*results)

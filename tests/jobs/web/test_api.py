@@ -4,6 +4,8 @@ import json
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import httpx
 import pandas as pd
@@ -11,6 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from betatrail.jobs.web import pushes
+from betatrail.jobs.web.push_route import PushRoute
 from support.project import now
 from support.services import eventually
 
@@ -84,20 +87,21 @@ def test_concurrent_pushes_share_commits_and_each_gets_its_own_answer(served, ht
 
 def test_a_full_queue_is_refused_and_takes_pushes_again_later(project, monkeypatch):
     monkeypatch.setattr(pushes, "MOST_WAITING_BYTES", 2.5 * pushes.OVERHEAD)
-    project.configure(streams={"s": {"source": "push"}}).advancer  # noqa: B018
+    advancer = project.configure(streams={"s": {"source": "push"}}).advancer
+    daemon = SimpleNamespace(advancer=advancer, config=advancer.config)
 
-    async def push_three(queue):
-        return await asyncio.gather(
-            *(queue.push("s", b'{"y": 1}', None) for _ in range(3)), return_exceptions=True
-        )
-
-    with pushes.PushQueue(project) as queue:
-        for _ in range(2):
-            assert [type(outcome) for outcome in asyncio.run(push_three(queue))] == [
-                dict,
-                dict,
-                pushes.QueueFullError,
+    async def push_three_twice():
+        transport = httpx.ASGITransport(PushRoute(daemon, others=None))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            post = partial(client.post, "/api/streams/s/events", json={"y": 1})
+            return [
+                reply for _ in range(2) for reply in await asyncio.gather(post(), post(), post())
             ]
+
+    answers = [
+        (r.status_code, r.headers.get("Retry-After")) for r in asyncio.run(push_three_twice())
+    ]
+    assert answers == [(200, None), (200, None), (429, "1")] * 2
     assert project.store.status()["streams"][0]["rows"] == 4
 
 
