@@ -100,7 +100,7 @@ def postgres(folder: Path) -> Iterator[Row]:
 
     records = (
         generated(120_000, keys=1000)
-        .round(4)
+        .round({"x0": 4, "y": 4})
         .assign(time=lambda rows: rows["time"].astype(str))
         .to_dict("records")
     )

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from betatrail.jobs.replays import Replay, Rows, file_rows
+from betatrail.stream import engine
 from betatrail.stream.design import SetAside
 from betatrail.stream.errors import BetatrailError, InputError, import_extra
 from betatrail.stream.folds import Fold, Folded, LearnerFold
@@ -99,12 +100,15 @@ class _SpreadKeys(LearnerFold):
         return len(self.found) > known
 
 
+def _worker_fold(settings: dict[str, Any], found: list[str], detailed: bool) -> Fold:
+    engine.CORES = 1  # Dask has given the other cores to other tasks
+    return parse_model(settings).fold(list(found), detailed)
+
+
 def _learn_share(work: tuple[dict[str, Any], list[str], pa.Table, Pieces, list[bytes]]) -> Folded:
     settings, found, batch, pieces, states = work
-    return (
-        parse_model(settings)
-        .fold(list(found), detailed=True)
-        .run(batch, pieces, Ragged.from_bytes(states))
+    return _worker_fold(settings, found, detailed=True).run(
+        batch, pieces, Ragged.from_bytes(states)
     )
 
 
@@ -189,7 +193,7 @@ def _partition(
     part: tuple[str, Path], settings: dict[str, Any], layout: Layout, labels: list[str]
 ) -> Iterator[Replay]:
     key, folder = part
-    fold = parse_model(settings).fold(list(labels), detailed=False)
+    fold = _worker_fold(settings, labels, detailed=False)
     with file_rows(folder, layout, fold, {}) as rows:
 
         def keyed() -> Iterator[pa.Table]:

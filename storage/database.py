@@ -1,7 +1,7 @@
 """Connections and transactions, and the check that a database is a store that we can read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -207,3 +207,20 @@ def _upsert(database: Database, table: sa.Table, updated: tuple[str, ...]) -> An
 def in_groups(values: Sequence[Any], size: int = 10_000) -> Iterator[Sequence[Any]]:
     """For IN lists, which may hold only so many values."""
     return (values[start : start + size] for start in range(0, len(values), size))
+
+
+@contextmanager
+def streamed(
+    connection: sa.Connection, query: sa.Executable, values: Mapping[str, Any] | None = None
+) -> Iterator[Callable[[int], list[tuple[Any, ...]]]]:
+    """Gives a function that fetches so many more rows, as the plain tuples that arrays are made
+    from fastest. A server sends no more than is asked for."""
+    is_remote = connection.dialect.supports_server_side_cursors
+    options = {"stream_results": is_remote}
+    with connection.execute(query, values, execution_options=options) as result:
+        cursor: Any = result.cursor
+        yield (
+            (lambda rows: list(map(tuple, result.fetchmany(rows))))
+            if is_remote
+            else cursor.fetchmany
+        )

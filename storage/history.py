@@ -1,6 +1,6 @@
 """Trajectories and their revisions, as pages. Stored rows are read without loading any learner."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from betatrail.storage import schema
+from betatrail.storage.database import streamed
 from betatrail.storage.scope import Scope
 from betatrail.stream.errors import InputError
 from betatrail.stream.listing import Page, Text, length, page_of, select
@@ -78,24 +79,21 @@ def _stored(scope: Scope, selection: Selection) -> Iterator[Page]:
         bounds = sa.func.coalesce(before, 0), sa.func.coalesce(beyond, 2**62)
         query = query.where(table.c.time.between(since, until), table.c.step.between(*bounds))
 
-    def as_page(rows: Sequence[Any]) -> Page:
-        times, names, steps, *values = (
-            zip(*rows, strict=True) if rows else [()] * (3 + len(columns))
-        )
-        page: Page = {
-            "time": np.array(times, np.int64).view("M8[us]"),
-            "key": Text.of(names),
-            "step": np.array(steps, np.int64),
-        }
-        for (name, column), cells in zip(columns.items(), values, strict=True):
-            page[name] = (
-                Text.of(cells) if isinstance(column.type, sa.Text) else np.array(cells, float)
-            )
-        return page
+    kinds = {"time": "i8", "key": "O", "step": "i8"}
+    kinds |= {name: "O" if isinstance(c.type, sa.Text) else "f8" for name, c in columns.items()}
 
-    with scope.connection.execute(query, execution_options={"stream_results": True}) as result:
-        yield as_page(result.fetchmany(PAGE_ROWS))
-        yield from map(as_page, result.partitions(PAGE_ROWS))
+    def as_page(rows: list[Any]) -> Page:
+        records = np.array(rows, list(kinds.items()))
+        page: Page = {
+            name: Text.of(records[name].tolist()) if kind == "O" else records[name].copy()
+            for name, kind in kinds.items()
+        }
+        return page | {"time": records["time"].astype("M8[us]")}
+
+    with streamed(scope.connection, query) as fetch:
+        yield as_page(fetch(PAGE_ROWS))
+        while rows := fetch(PAGE_ROWS):
+            yield as_page(rows)
 
 
 def _refolded(scope: Scope, selection: Selection) -> Iterator[Page]:

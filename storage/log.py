@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from betatrail.storage import catalog, schema
 from betatrail.storage.catalog import StreamRecord
 from betatrail.storage.checkpoints import Place
-from betatrail.storage.database import in_groups
+from betatrail.storage.database import in_groups, streamed
 from betatrail.stream.errors import StoreError
 from betatrail.stream.observations import (
     ID,
@@ -79,7 +79,7 @@ class Log:
         query = _with_ids(self.stream.table, self._fields())
         return self._table(
             [
-                row
+                tuple(row)
                 for group in in_groups(ids)
                 for row in self.connection.execute(query, {"ids": group})
             ]
@@ -93,17 +93,15 @@ class Log:
         for group in in_groups(keys):
             values = {"keys": group, "since": since, "until": until, "horizon": self.horizon}
             rows: list[Any] = []
-            with self.connection.execute(
-                query, values, execution_options={"stream_results": True}
-            ) as result:
-                for more in result.partitions(BATCH_ROWS):
+            with streamed(self.connection, query, values) as fetch:
+                while more := fetch(BATCH_ROWS):
                     if rows:
                         last = rows[-1][:2]
                         ties = next((n for n, row in enumerate(more) if row[:2] != last), len(more))
-                        rows, more = rows + list(more[:ties]), more[ties:]
+                        rows, more = rows + more[:ties], more[ties:]
                     if rows and more:
                         yield self._ordered(rows)
-                    rows = list(more) or rows
+                    rows = more or rows
             if rows:
                 yield self._ordered(rows)
 
@@ -155,15 +153,8 @@ class Log:
             **dict.fromkeys([KEY, ID], pa.string()),
             **{name: pa.string() if name.endswith(TEXT) else pa.float64() for name in names},
         }
-        columns = zip(*rows, strict=True) if rows else [()] * len(kinds)
-        named = zip(kinds.items(), columns, strict=True)
-        return pa.table(
-            {
-                name: pa.array(values, kind)
-                for (name, kind), values in named
-                if name != ID or self.has_ids
-            }
-        )
+        table = pa.Table.from_struct_array(pa.array(rows, pa.struct(kinds.items())))
+        return table if self.has_ids else table.drop_columns(ID)
 
 
 class Partners:

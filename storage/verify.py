@@ -1,7 +1,6 @@
 """Checks that everything stored is what folding the log gives, and rebuilds what is not."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import sqlalchemy as sa
 from betatrail.storage import catalog, checkpoints, schema
 from betatrail.storage.catalog import StreamRecord
 from betatrail.storage.checkpoints import START, Checkpoint
-from betatrail.storage.database import Database
+from betatrail.storage.database import Database, streamed
 from betatrail.storage.follower import Follower
 from betatrail.storage.recall import Recall
 from betatrail.storage.scope import Scope
@@ -75,39 +74,31 @@ def _faults(scope: Scope, progress: Callable[[int], None]) -> Iterator[str]:
     names = {number: name for name, number in scope.keys(None).items()}
     spelled = {column.name: name for name, column in model.columns.items()}
     follower, aside, c = Follower(recall.fold), 0, schema.checkpoints.c
-    with ExitStack() as results:
-
-        def streamed(query: sa.Select[Any]) -> sa.Result[Any]:
-            return results.enter_context(
-                connection.execute(query, execution_options={"stream_results": True})
-            )
-
-        rows = streamed(sa.select(model.table).order_by(*model.table.primary_key))
-        points = streamed(
-            sa.select(c.key, *c[Checkpoint._fields])
-            .where(c.model == model.id)
-            .order_by(c.key, c.position)
-        )
+    trajectory = sa.select(model.table).order_by(*model.table.primary_key)
+    saved = (
+        sa.select(c.key, *c[Checkpoint._fields])
+        .filter_by(model=model.id)
+        .order_by(c.key, c.position)
+    )
+    with streamed(connection, trajectory) as rows, streamed(connection, saved) as points:
         for stretch in recall.stretches(sorted(names), follower=follower):
             expected = trajectory_rows(recall.fold, stretch)
             count = len(expected["step"])
-            if count and (fault := _difference(expected, rows.fetchmany(count))):
+            if count and (fault := _difference(expected, rows(count))):
                 row, column = fault
                 place = f"key {names[expected['key'][row]]!r}, step {expected['step'][row]}"
                 what = "the row" if column in ("key", "step") else spelled.get(column, column)
                 yield f"{place}: {what} differs"
                 return
             for key, point in stretch.checkpoints:
-                if (
-                    not (stored := points.fetchone())
-                    or stored[0] != key
-                    or not _same(Checkpoint._make(stored[1:]), point)
+                if not any(
+                    row[0] == key and _same(Checkpoint._make(row[1:]), point) for row in points(1)
                 ):
                     yield f"key {names[key]!r}: the checkpoint at step {point.step} differs"
                     return
             aside += sum(len(entry.positions) for entry in stretch.folded.set_aside)
             progress(len(stretch.batch))
-        if rows.fetchone() or points.fetchone():
+        if rows(1) or points(1):
             yield "it has rows that the log does not give"
     heads = checkpoints.heads(connection, model.id)
     for key, name in names.items():
@@ -132,9 +123,10 @@ def _same(stored: Checkpoint, fresh: Checkpoint) -> bool:
 def _difference(expected: Mapping[str, Any], rows: Any) -> tuple[int, str] | None:
     """The first row, and its first column, that is not as expected."""
     found = [(len(rows), "step")] if len(rows) < len(expected["step"]) else []
-    for (name, values), cells in zip(expected.items(), zip(*rows, strict=True), strict=False):
+    cells = np.array(rows, [(name, object) for name in expected])
+    for name, values in expected.items():
         try:
-            ours, theirs = values[: len(rows)], np.array(cells, values.dtype)
+            ours, theirs = values[: len(rows)], cells[name].astype(values.dtype)
         except (TypeError, ValueError):  # SQLite lets anything into any column
             return 0, name
         if (differs := (ours != theirs) & ((ours == ours) | (theirs == theirs))).any():

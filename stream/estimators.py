@@ -155,16 +155,6 @@ class Estimator(base.Estimator):
         if (times < before).any():
             raise InputError("Memory in clock time needs each key's rows in time order: sort them.")
 
-    def _known_values(self, x: Mapping[Any, Any]) -> Iterable[Any] | None:
-        """The quick way to a row's values, if it has just the features that are known."""
-        if len(x) != len(self._features) or not x:
-            return None
-        try:
-            values = itemgetter(*self._features)(x)
-        except KeyError:
-            return None
-        return values if len(x) > 1 else [values]  # type: ignore[no-any-return]
-
     def _plain(self, reason: str) -> str:
         return reason
 
@@ -276,7 +266,7 @@ class RLS(Estimator, base.Regressor):
             values = itemgetter(*self._features)(x)
         except KeyError:
             return None
-        return values if len(x) > 1 else [values]  # type: ignore[no-any-return]
+        return values if len(x) > 1 else [values]
 
     def _plain(self, reason: str) -> str:
         return re.sub(r"^x(\d+)", lambda found: str(self._features[int(found[1])]), reason)

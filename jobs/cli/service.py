@@ -60,15 +60,17 @@ def demo(context: click.Context, serve: bool, listen: str, folder: Path) -> None
 
 
 @click.command()
+@click.option("--sample", "is_offline", is_flag=True, help="Read the bundled prices, not Yahoo.")
 @options.config
-def init(config: Path) -> None:
+def init(is_offline: bool, config: Path) -> None:
     """Write a starting config, which tracks the DAX."""
-    if config.exists():
-        raise InputError(
-            f"{config} exists, and was left as it is. Name another file with --config."
-        )
-    config.write_bytes((sample.FOLDER / "starter.yaml").read_bytes())
-    click.echo(f"Wrote {config}. Start the daemon with `betatrail run`.", err=True)
+    copies = {config: sample.FOLDER / ("demo.yaml" if is_offline else "starter.yaml")}
+    copies |= {config.with_name("prices.csv"): sample.PRICES} if is_offline else {}
+    for path in filter(Path.exists, copies):
+        raise InputError(f"{path} exists, and was left as it is. Start in another folder.")
+    for path, original in copies.items():
+        path.write_bytes(original.read_bytes())
+    click.echo(f"Wrote {' and '.join(map(str, copies))}. Next: `betatrail run`.", err=True)
 
 
 @click.command()
