@@ -4,11 +4,9 @@ One transaction commits the observations, the cursors, every model's state and t
 alerts that they raise.
 """
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from threading import local
 from typing import Any, TypeVar
 
@@ -20,12 +18,14 @@ from numpy.typing import NDArray
 from betatrail.jobs.alerts.watch import Watch
 from betatrail.jobs.config import Config
 from betatrail.jobs.metrics import COMMIT_SECONDS
+from betatrail.jobs.report import Report, count_fates
 from betatrail.storage import catalog, feeds, schema
 from betatrail.storage.catalog import ModelRecord
 from betatrail.storage.database import Database, NeedsSoleAccess, Transaction
 from betatrail.storage.follower import Stretch
 from betatrail.storage.identity import Fate
-from betatrail.storage.intake import ARRIVAL, Change, Intake
+from betatrail.storage.intake import ARRIVAL, Intake
+from betatrail.storage.ledger import Change
 from betatrail.storage.log import KEY_ID, SEQ
 from betatrail.storage.tracker import Tracker, looked_up
 from betatrail.stream.errors import StoreError
@@ -34,54 +34,7 @@ from betatrail.stream.observations import Ints, Reject
 from betatrail.stream.sources.base import Delivery
 from betatrail.stream.writers import to_json
 
-log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-
-
-@dataclass
-class Report:
-    """What became of a delivery. Each row counts once: as set aside, if any model did that."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    reasons: Counter[tuple[str, str]] = field(
-        default_factory=Counter
-    )  # by model, "" for the stream
-    problems: dict[str, str] = field(default_factory=dict)  # by model
-    fates: NDArray[Any] = field(
-        default_factory=lambda: np.empty(0, np.int8)
-    )  # of the last batch's rows
-    row_reasons: dict[int, str] = field(
-        default_factory=dict
-    )  # of those of them that were set aside
-
-    def __str__(self) -> str:
-        return (
-            ", ".join(
-                f"{count:,} {name.replace('_', ' ')}"
-                for name, count in self.counts.items()
-                if count
-            )
-            or "no rows"
-        )
-
-    def log_warnings(self, stream: str) -> None:
-        for (model, reason), count in self.reasons.most_common(10):
-            log.warning(
-                "%s: %s set aside: %s", model or stream, f"{count:,} row{'s' * (count > 1)}", reason
-            )
-        for model, problem in self.problems.items():
-            log.error("%s: %s", model, problem)
-
-
-FATE_NAMES = {fate: "set_aside" if fate == Fate.REFUSED else fate.name.lower() for fate in Fate}
-
-
-def count_fates(fates: NDArray[Any]) -> Counter[str]:
-    return Counter(
-        dict(
-            zip(FATE_NAMES.values(), np.bincount(fates, minlength=len(Fate)).tolist(), strict=True)
-        )
-    )
 
 
 class Advancer:
@@ -170,6 +123,7 @@ class _Step:
         self.intake = Intake(
             transaction, self.stream, needed, delivery.may_repeat, delivery.replace
         )
+        self.ledger = self.intake.ledger
         self.rejects = list(delivery.rejects)
         self.set_aside: list[
             tuple[Ints, str]
@@ -185,7 +139,7 @@ class _Step:
             last = self._log_and_learn(batch)
         if self.delivery.replace:
             report.counts["retracted"] = self.intake.retract_absent()
-        self.intake.finish()
+        self.ledger.save()
 
         for tracker in self._running():
             with isolated(transaction, tracker.model, report.problems):
@@ -238,7 +192,7 @@ class _Step:
         return rows
 
     def _learn(self, rows: pa.Table) -> None:
-        if changes := self.intake.changes:  # those keys are folded again at the end
+        if changes := self.ledger.changes:  # those keys are folded again at the end
             rows = rows.filter(~np.isin(rows[KEY_ID].to_numpy(), list(changes)))
         for tracker in self._running():
             if len(rows) and tracker.stream is self.stream:
@@ -247,22 +201,18 @@ class _Step:
 
     def _changes(self, tracker: Tracker) -> dict[int, Change]:
         """The model's own keys that changed, and those that a joined key's new rows reach."""
-        changes = dict(self.intake.changes) if tracker.stream is self.stream else {}
-        for _, stream, key in tracker.model.joins:
-            if (
-                stream == self.stream.name
-                and (since := self.intake.first_written.get(key)) is not None
-            ):
-                cause = replace(
-                    self.intake.changes.get(self.intake.key_id(key), Change(since)), since=since
-                )
-                keys = schema.keys.c
-                reached = sa.select(keys.id).where(
-                    keys.stream == tracker.stream.id, keys.last_time >= since
-                )
-                for number in self.transaction.execute(reached).scalars():
-                    own = changes.get(number, cause)
-                    changes[number] = replace(own, since=min(own.since, since))
+        changes = dict(self.ledger.changes) if tracker.stream is self.stream else {}
+        for _, stream, name in tracker.model.joins:
+            partner = self.ledger.keys.get(name) if stream == self.stream.name else None
+            if partner is None or (since := partner.touched_from) is None:
+                continue
+            cause, keys = self.ledger.changes.get(partner.id, Change(since)), schema.keys.c
+            reached = sa.select(keys.id).where(
+                keys.stream == tracker.stream.id, keys.last_time >= since
+            )
+            for number in self.transaction.execute(reached).scalars():
+                own = changes.get(number, cause)
+                changes[number] = replace(own, since=min(own.since, since))
         return changes
 
     def _note(self, tracker: Tracker, stretches: Iterator[Stretch]) -> None:
@@ -273,7 +223,7 @@ class _Step:
             ):
                 rows = stretch.batch.select([KEY_ID, SEQ]).take(positions)
                 first_seqs = looked_up(
-                    self.intake.first_seqs, rows[KEY_ID].to_numpy(), default=2**62
+                    self.ledger.first_seqs, rows[KEY_ID].to_numpy(), default=2**62
                 )
                 if len(new := _identities(rows)[rows[SEQ].to_numpy() >= first_seqs]):
                     self.set_aside.append((new, f"{tracker.model.name}: {reason}"))

@@ -13,7 +13,8 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from betatrail.jobs.replays import Replay, Rows, file_rows
+from betatrail.jobs.replay_inputs import Rows, file_rows
+from betatrail.jobs.replays import Replay
 from betatrail.stream import engine
 from betatrail.stream.design import SetAside
 from betatrail.stream.errors import BetatrailError, InputError, import_extra
@@ -82,9 +83,8 @@ class _SpreadKeys(LearnerFold):
                 pieces.offsets[share.start : share.stop + 1] - start, pieces.begins_key[share]
             )
             states = saved.take(np.unique(pieces.key_numbers[share])).to_bytes()
-            rows = batch.drop_columns(KEY).take(
-                np.arange(start, stop)
-            )  # a slice would travel whole
+            # A slice would travel whole.
+            rows = batch.drop_columns(KEY).take(np.arange(start, stop))
             work = self.client.scatter(
                 [(self.model.dump(), self.found, rows, own, states)], hash=False, direct=True
             )

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from betatrail.jobs.advance import Advancer, Report
+from betatrail.jobs.advance import Advancer
 from betatrail.jobs.progress import counted, prefetched, progress_bar
+from betatrail.jobs.report import Report
 from betatrail.storage import catalog
 from betatrail.storage.log import BATCH_ROWS
 from betatrail.stream.errors import InputError
 from betatrail.stream.files import Recording, read_file
-from betatrail.stream.observations import KEY, TIME
+from betatrail.stream.observations import KEY, TIME, with_column
 from betatrail.stream.sources.base import Delivery
 from betatrail.stream.sources.settings import Stream, YahooStream
 from betatrail.stream.times import parse_span
@@ -85,7 +86,7 @@ def _keyed(batch: pa.Table, stream: Stream) -> pa.Table:
         raise InputError(
             "The stream has several symbols, so the file needs a column `symbol` or `ticker`."
         )
-    return batch.set_column(batch.schema.get_field_index(KEY), KEY, symbols)
+    return with_column(batch, KEY, symbols)
 
 
 def paced(batches: Iterable[pa.Table], speed: str) -> Iterator[pa.Table]:

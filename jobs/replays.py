@@ -2,20 +2,17 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from betatrail.jobs.progress import counted, prefetched, progress_bar
+from betatrail.jobs.progress import counted, progress_bar
+from betatrail.jobs.replay_inputs import Rows, file_rows
 from betatrail.stream.errors import InputError
-from betatrail.stream.files import read_file
 from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.inference.summary import RECENT_ROWS, Recent, estimates_by_key, summarise
 from betatrail.stream.layout import Layout
@@ -25,10 +22,8 @@ from betatrail.stream.observations import (
     ID,
     KEY,
     TIME,
-    column_name,
-    concatenate,
-    join_by_time,
     learning_order,
+    with_column,
 )
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged
@@ -37,16 +32,6 @@ from betatrail.stream.times import Precision
 
 log = logging.getLogger(__name__)
 KEPT_ROWS = 1_000_000  # over all keys, for a summary that needs the rows themselves
-BATCH_CELLS = 4_000_000
-
-
-@dataclass
-class Rows:
-    """Observations that can be gone through more than once."""
-
-    batches: Callable[[], Iterable[pa.Table]]
-    count: int
-    precision: Precision | None  # None where they have no times
 
 
 class Replay:
@@ -144,9 +129,7 @@ class Replay:
 def _by_key(batch: pa.Table) -> tuple[list[str], pa.Table, Pieces]:
     """The keys in order of name, the batch in learning order, and a piece for each key."""
     if batch[TIME].null_count:
-        batch = batch.set_column(
-            batch.schema.get_field_index(TIME), TIME, pa.array(np.arange(len(batch)))
-        )
+        batch = with_column(batch, TIME, np.arange(len(batch)))
     encoded = batch[KEY].combine_chunks().dictionary_encode()
     names = encoded.dictionary.to_pylist()
     ranks = np.argsort(np.argsort(np.array(names, object)))
@@ -154,91 +137,6 @@ def _by_key(batch: pa.Table) -> tuple[list[str], pa.Table, Pieces]:
     if len(names) > 1 or ID in batch.column_names:
         batch = batch.take(learning_order(batch, codes))
     return sorted(names), batch, Pieces.of_keys(np.bincount(codes))
-
-
-def _latest_versions(batches: Callable[[], Iterable[pa.Table]]) -> Callable[[], Iterator[pa.Table]]:
-    """Of the rows that share an id, only the last: the others are repeats, or were corrected."""
-    hashes: list[Any] = [np.empty(0, np.uint64)]
-    for batch in batches():
-        identity = batch.select([KEY, ID if ID in batch.column_names else TIME]).to_pandas()
-        hashes.append(pd.util.hash_pandas_object(identity, index=False).to_numpy())
-    is_last = ~pd.Index(np.concatenate(hashes)).duplicated("last")
-
-    def kept() -> Iterator[pa.Table]:
-        done = 0
-        for batch in batches():
-            if (wanted := is_last[done : (done := done + len(batch))]).any():
-                yield batch.filter(wanted)
-
-    return kept
-
-
-@contextmanager
-def file_rows(source: Any, layout: Layout, fold: Fold, joins: Mapping[str, Any]) -> Iterator[Rows]:
-    """`joins` maps a prefix to another file or frame, whose columns are matched by time."""
-    prefixes = {f"{column_name(prefix)}_": other for prefix, other in joins.items()}
-    own = [column for column in fold.columns if not column.startswith(tuple(prefixes))]
-    with ExitStack() as opened:
-        with progress_bar("Reading"):
-            recording = opened.enter_context(
-                read_file(source, layout, sorted(own), only_needed=True)
-            )
-        for place, reason, _ in recording.rejects[:10]:
-            log.warning("Set aside: %s: %s", place, reason)
-        if len(recording.rejects) > 10:
-            log.warning("In all, %s rows could not be read.", f"{len(recording.rejects):,}")
-
-        partners = {}
-        for prefix, other in prefixes.items():
-            theirs = [
-                column.removeprefix(prefix) for column in fold.columns if column.startswith(prefix)
-            ]
-            with read_file(
-                other, Layout(timezone=layout.timezone), theirs, only_needed=True
-            ) as partner:
-                partners[prefix[:-1]] = rows = concatenate(partner.batches())
-            if not (partner.timed and recording.timed) or len(rows[KEY].unique()) > 1:
-                raise InputError(
-                    "A join needs times in both inputs, and one series in the joined one."
-                )
-
-        def batches() -> Iterator[pa.Table]:
-            for batch in prefetched(recording.batches(BATCH_CELLS // (16 + 4 * len(fold.terms)))):
-                for prefix, rows in partners.items():
-                    batch = join_by_time(batch, prefix, rows)
-                yield batch
-
-        yield Rows(
-            _latest_versions(batches) if layout.id else batches,
-            recording.rows,
-            recording.precision if recording.timed else None,
-        )
-
-
-@contextmanager
-def stored_rows(path: Path, name: str, fold: Fold) -> Iterator[Rows]:
-    """The current rows of a stream, with its joins, from the store of the config at `path`."""
-    from betatrail.jobs.config import Config
-    from betatrail.jobs.config_file import ConfigFile
-    from betatrail.storage import Store, catalog
-    from betatrail.storage.log import Log, Partners
-    from betatrail.storage.status import row_count
-
-    config = Config(ConfigFile(path))
-    joins = config.joins.get(name, [])
-    with Store(config.file.store) as store, store.database.reading() as connection:
-        stream, partners = catalog.stream(connection, name), Partners(connection, joins)
-        if problem := catalog.unknown_column(
-            fold.columns, stream, joins, catalog.streams(connection)
-        ):
-            raise InputError(problem)
-        keys = dict.fromkeys(catalog.key_ids(connection, stream.id).values())
-        reader = Log(connection, stream, columns=fold.columns)
-        yield Rows(
-            lambda: map(partners.join, reader.after(keys)),
-            row_count(connection, stream),
-            Precision(stream.precision),
-        )
 
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[Fold, Layout]:

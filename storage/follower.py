@@ -9,7 +9,7 @@ from betatrail.storage import outlines
 from betatrail.storage.checkpoints import SPACING, START, Checkpoint, thinned
 from betatrail.storage.log import KEY_ID, SEQ
 from betatrail.stream.folds import Fold, Folded
-from betatrail.stream.observations import TIME, Ints
+from betatrail.stream.observations import TIME, Ints, run_starts
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged, ranges
 from betatrail.stream.trajectory import RECORDED
@@ -32,7 +32,7 @@ class Follower:
     def follow(self, batch: pa.Table) -> Stretch:
         """Fold rows that come after their keys' heads, in learning order, and move the heads."""
         keys, times, seqs = (batch[name].to_numpy() for name in (KEY_ID, TIME, SEQ))
-        bounds = np.concatenate([[0], (keys[1:] != keys[:-1]).nonzero()[0] + 1, [len(keys)]])
+        bounds = np.append(run_starts(keys), len(keys))
         heads = [self.heads.get(key, START) for key in keys[bounds[:-1]].tolist()]
         before = np.array([head.position for head in heads])
         pieces, positions = _cut_at_checkpoints(bounds, before)

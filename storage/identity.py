@@ -3,17 +3,31 @@
 import zlib
 from collections.abc import Collection
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from betatrail.storage.log import KEY_ID
+from betatrail.storage import catalog
+from betatrail.storage.log import EARLIEST, KEY_ID, SEQ, Log
 from betatrail.stream.design import TRUTH
 from betatrail.stream.expressions import Input
-from betatrail.stream.observations import ID, TEXT, TIME, Bools, Ints, cell_columns, concatenate
+from betatrail.stream.observations import (
+    ID,
+    TEXT,
+    TIME,
+    Bools,
+    Ints,
+    cell_columns,
+    concatenate,
+    learning_order,
+)
+
+NOTHING_STORED = pa.schema(dict.fromkeys([KEY_ID, TIME, SEQ], pa.int64())).empty_table()
 
 
 class Fate(IntEnum):
@@ -25,10 +39,57 @@ class Fate(IntEnum):
 
 
 class Matched(NamedTuple):
+    stored: pa.Table  # the rows that the arrivals might repeat
     fates: NDArray[Any]  # for each arrival
     written: Ints  # the arrivals to store: the last version of each row that changed
     replaced: Ints  # for each of those, the stored row that it replaces, or -1
     confirmed: Ints  # the stored rows that some arrival stands for
+
+
+class Matcher:
+    """Looks up only what a batch could repeat, so that rows which are plainly new cost nothing."""
+
+    def __init__(self, log: Log, needed: Collection[Input], may_repeat: bool) -> None:
+        self.log, self.needed, self.may_repeat = log, needed, may_repeat
+
+    def match(self, batch: pa.Table, last_times: Ints) -> Matched:
+        """`last_times` has, for each row, the latest time that its key had before."""
+        identity, timed = self.log.stream.layout["identity"], bool(self.log.stream.timed)
+        keys, moments = batch[KEY_ID].to_numpy(), batch[TIME].to_numpy()
+        stored, repeats = NOTHING_STORED, np.zeros(len(batch), np.bool_)
+        if identity == "id":
+            ids = pc.unique(batch[ID])
+            if (last_times > EARLIEST).any():
+                stored = self.log.with_ids(ids.to_pylist())
+            if len(stored) or len(ids) < len(batch):
+                return _follow_identities(stored, batch, timed, self.needed)
+        elif identity == "time":
+            stored, order = (
+                self._at_their_times(keys, moments, last_times),
+                learning_order(batch, keys),
+            )
+            is_twin = (np.diff(moments[order]) == 0) & (np.diff(keys[order]) == 0)
+            if len(stored) or is_twin.any():
+                return _follow_identities(stored, batch, timed, self.needed)
+        elif self.may_repeat and not timed:
+            repeats = self._all_stored.claim(fingerprints(batch, timed))
+        elif self.may_repeat and len(stored := self._at_their_times(keys, moments, last_times)):
+            repeats = Unmatched(fingerprints(stored, timed)).claim(fingerprints(batch, timed))
+        written, fates = (~repeats).nonzero()[0], np.where(repeats, Fate.DUPLICATE, Fate.ACCEPTED)
+        return Matched(stored, fates, written, np.full(len(written), -1), written[:0])
+
+    def _at_their_times(self, keys: Ints, moments: Ints, last_times: Ints) -> pa.Table:
+        if not (is_old := moments <= last_times).any():
+            return NOTHING_STORED
+        old = moments[is_old]
+        return self.log.between(np.unique(keys[is_old]).tolist(), int(old.min()), int(old.max()))
+
+    @cached_property
+    def _all_stored(self) -> "Unmatched":
+        """Without times, a row might repeat any earlier one."""
+        keys = list(catalog.key_ids(self.log.connection, self.log.stream.id).values())
+        prints = [fingerprints(page, timed=False) for page in self.log.pages(keys)]
+        return Unmatched(np.concatenate([np.empty(0, np.uint64), *prints]))
 
 
 def fingerprints(rows: pa.Table, timed: bool) -> NDArray[np.uint64]:
@@ -58,7 +119,9 @@ class Unmatched:
         return repeats
 
 
-def match(stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[Input]) -> Matched:
+def _follow_identities(
+    stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[Input]
+) -> Matched:
     """Follow each identity from its stored row through its arrivals, in their order."""
     rows, held = concatenate([stored, arrivals]), len(stored)
     names, _ = pd.factorize(rows[ID if ID in arrivals.column_names else TIME].to_pandas())
@@ -92,7 +155,11 @@ def match(stored: pa.Table, arrivals: pa.Table, timed: bool, needed: Collection[
     written = np.sort(lasts[changes])
     replaced = np.where(origin[written] < held, origin[written], -1)
     return Matched(
-        fates[held:], written - held, replaced, np.unique(origin[held:][origin[held:] < held])
+        stored,
+        fates[held:],
+        written - held,
+        replaced,
+        np.unique(origin[held:][origin[held:] < held]),
     )
 
 

@@ -1,14 +1,10 @@
 """What a query is about: one model, as the store knew it at one moment."""
 
-import logging
-
 import sqlalchemy as sa
 
 from betatrail.storage import catalog
 from betatrail.stream.errors import NotFoundError, suggest
 from betatrail.stream.times import Moment, Precision
-
-log = logging.getLogger(__name__)
 
 
 class Scope:
@@ -28,10 +24,9 @@ class Scope:
         )
         self.precision = Precision(self.stream.precision)
         removed = self.model.removed
-        if removed is not None and (self.horizon is None or removed <= self.horizon):
+        self.has_stopped = removed is not None and (self.horizon is None or removed <= self.horizon)
+        if removed is not None and self.has_stopped:
             self.horizon = removed - 1
-            cause = f"failed ({self.model.error})" if self.model.error else "left the config"
-            log.warning("%s has learned nothing since it %s.", name, cause)
 
     def keys(self, key: str | None) -> dict[str, int]:
         """The numbers of one key or of all, in order of name."""

@@ -3,6 +3,7 @@
 Each imports what it needs when it is asked: reading stored rows should not wait for a compiler.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
     from betatrail.storage.history import Selection
     from betatrail.stream.listing import Listing
+
+log = logging.getLogger(__name__)
 
 
 class Store:
@@ -127,7 +130,11 @@ class Store:
     @contextmanager
     def scope(self, model: str, known_at: Moment | None = None) -> Iterator[Scope]:
         with self.database.reading() as connection:
-            yield Scope(connection, model, known_at)
+            scope = Scope(connection, model, known_at)
+            if scope.has_stopped:
+                cause = f"failed ({scope.model.error})" if scope.model.error else "left the config"
+                log.warning("%s has learned nothing since it %s.", model, cause)
+            yield scope
 
     def close(self) -> None:
         self.database.close()

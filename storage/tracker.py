@@ -13,12 +13,12 @@ from betatrail.storage.catalog import ModelRecord, StreamRecord
 from betatrail.storage.checkpoints import START, Checkpoint
 from betatrail.storage.database import Transaction
 from betatrail.storage.follower import Follower, Stretch
-from betatrail.storage.intake import Change
+from betatrail.storage.ledger import Change
 from betatrail.storage.log import EARLIEST, KEY_ID, SEQ, Log, Partners
 from betatrail.stream.expressions import Input
 from betatrail.stream.folds import Fold
 from betatrail.stream.listing import as_array
-from betatrail.stream.observations import KEY, TIME, Ints
+from betatrail.stream.observations import KEY, TIME, Ints, run_starts
 from betatrail.stream.trajectory import RECORDED
 
 
@@ -85,7 +85,7 @@ class Tracker:
     def append(self, rows: pa.Table) -> Iterator[Stretch]:
         """Learn rows that come after all that their keys had."""
         keys = rows[KEY_ID].to_numpy()
-        firsts = np.append(0, (keys[1:] != keys[:-1]).nonzero()[0] + 1)
+        firsts = run_starts(keys)
         self._load(keys[firsts].tolist())
         if not self.fold.saves_whole_state:
             for first in firsts.tolist():
@@ -120,7 +120,7 @@ class Tracker:
         restated = {
             key: change
             for key, change in changes.items()
-            if self.before[key].position and _counts(change)
+            if self.before[key].position and change.rows
         }
         after = {key: outlines.estimates(starts[key].outline, self.fold.terms) for key in restated}
         log = Log(self.connection, self.stream, columns=self.fold.columns)
@@ -219,10 +219,6 @@ class Tracker:
         ]
         if rows:
             self.transaction.execute(schema.revisions.insert(), rows)
-
-
-def _counts(change: Change) -> int:
-    return change.late + change.corrected + change.retracted
 
 
 def looked_up(times: Mapping[int, int], keys: Ints, default: int = EARLIEST) -> Ints:

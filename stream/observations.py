@@ -14,7 +14,7 @@ batches never changes what they mean. User columns cannot collide with the other
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +58,20 @@ def no_observations() -> pa.Table:
 def concatenate(batches: Iterable[pa.Table]) -> pa.Table:
     """One batch with the columns of all."""
     return pa.concat_tables(list(batches) or [no_observations()], promote_options="default")
+
+
+def with_column(batch: pa.Table, name: str, values: Any) -> pa.Table:
+    """The batch with other values in one of its columns."""
+    return batch.set_column(
+        batch.schema.get_field_index(name),
+        name,
+        [values] if isinstance(values, np.ndarray) else values,
+    )
+
+
+def run_starts(values: NDArray[Any]) -> Ints:
+    """Where each run of equal values begins."""
+    return np.append(len(values) > 0, values[1:] != values[:-1]).nonzero()[0]
 
 
 def learning_order(batch: pa.Table, keys: Ints) -> Ints:

@@ -97,7 +97,8 @@ def test_every_route_and_table_is_in_the_reference():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for target, _, anchor in re.findall(r"\]\((?!http)([^)#]*)(#([^)]*))?\)", path.read_text()):
-        assert (found := path.parent / target).exists()
+        found = path.parent / target if target else path
+        assert found.exists()
         headings = re.findall(r"^#+ (.*)$", found.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
@@ -128,8 +129,8 @@ def test_the_python_examples_run(capsys):
     ("guide", "expected"),
     [
         ("analyst", ["betas SMI: abs(diff(beta)) > 0.1", "1 corrected"]),
-        ("data-scientist", ['"duplicate":2000', "SMI leads", "logistic is best"]),
-        ("student", ["0.6666667", "R²: 0.999", "1439.4", "dax_levels leads"]),
+        ("data-scientist", ['"duplicate":2000', "SMI is best", "logistic is best"]),
+        ("student", ["0.6666667", "R²: 0.999", "1439.4", "undecided; forgetful leads"]),
     ],
 )
 def test_the_guides_run_and_show_what_they_say(tmp_path, guide, expected):

@@ -19,7 +19,7 @@ from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.inference.alarms import bets_on_amounts, bets_on_chances, ride
 from betatrail.stream.kernels.fold import TIME as ROW_TIME
 from betatrail.stream.listing import Text, as_array
-from betatrail.stream.observations import KEY, TEXT, TIME, Floats, column_name
+from betatrail.stream.observations import KEY, TEXT, TIME, Floats, column_name, run_starts
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged
 from betatrail.stream.times import Precision, format_time, parse_span
@@ -63,7 +63,7 @@ class Watch:
     def observe(self, tracker: Tracker, stretch: Stretch) -> None:
         for name, alert in self._on(tracker):
             folded, keys = stretch.folded, stretch.keys
-            bounds = np.append(np.diff(keys, prepend=-1).nonzero()[0], len(keys))
+            bounds = np.append(run_starts(keys), len(keys))
             names = stretch.batch[KEY].take(folded.positions[bounds[:-1]]).to_pylist()
             spans = {
                 key: slice(*span)

@@ -89,6 +89,16 @@ def padded_range(values: Floats) -> list[float] | None:
     return [float(finite.min()) - margin, float(finite.max()) + margin]
 
 
+def with_margin(value: float, margin: float) -> str:
+    """With as many digits as the margin leaves meaningful."""
+    digits = (
+        2 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(margin)))
+        if value and margin
+        else 6
+    )
+    return f"{value:,.{min(max(digits, 2), 9)}g} ± {margin:.2g}"
+
+
 def table(
     columns: Mapping[str, Any], rows: Any = slice(None), **constants: Any
 ) -> list[dict[str, Any]]:

@@ -137,7 +137,10 @@ class Canvas:
         columns = {"x": self._across(path), "y": estimate, "lo": low, "hi": high}
         data, notes = table(columns, marks.extremes([estimate])), [f"Now {belief.mean:.6g}"]
         if np.isfinite(belief.deviation):
-            notes = [f"{notes[0]} ± {Z * belief.deviation:.2g}", "band: ±1.96 s.e."]
+            notes = [
+                f"Now {marks.with_margin(belief.mean, Z * belief.deviation)}",
+                "band: ±1.96 s.e.",
+            ]
         tip = [self.x_tip, amount("y", title="estimate", format=".6~g")]
         layers = [
             layer(
@@ -348,7 +351,10 @@ def _density(name: str, beliefs: Mapping[str, Belief]) -> Iterator[Spec]:
     colours = legend(
         dict(zip(beliefs, [BLUE, ORANGE], strict=False)) if "now" in beliefs else list(beliefs)
     )
-    axes = {"x": amount("x"), "y": amount("y", axis=None, stack=None, scale={"zero": True})}
+    axes = {
+        "x": amount("x"),
+        "y": amount("y", axis={"labels": False, "grid": False}, stack=None, scale={"zero": True}),
+    }
     area = layer(
         "area",
         data,

@@ -45,9 +45,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     logging.getLogger("bs4").setLevel(logging.ERROR)  # yfinance has it parse empty pages
-    logging.getLogger("apscheduler").setLevel(
-        logging.ERROR
-    )  # it warns of each overlap that it skips
+    # It warns of each overlap that it skips.
+    logging.getLogger("apscheduler").setLevel(logging.ERROR)
     logging.getLogger("apprise").setLevel(logging.CRITICAL)  # its messages quote addresses
 
 

@@ -167,6 +167,7 @@ def replay(
     betatrail replay clicks.csv --learner bernoulli --target click --key variant
     """
     from betatrail.jobs import cluster, replays
+    from betatrail.jobs.replay_inputs import file_rows, stored_rows
 
     options.start_logging()
     if (file is None) == (stream is None):
@@ -199,9 +200,7 @@ def replay(
             fold = cluster.spread(fold, client)
         out_format = options.format_of(target, None, "csv")
         source = (
-            replays.stored_rows(config, stream, fold)
-            if stream
-            else replays.file_rows(file, layout, fold, partners)
+            stored_rows(config, stream, fold) if stream else file_rows(file, layout, fold, partners)
         )
         run = replays.Replay(
             fold,

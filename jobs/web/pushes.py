@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 
-from betatrail.jobs.advance import FATE_NAMES
+from betatrail.jobs.report import FATE_NAMES
 from betatrail.jobs.web.refusals import RefusedError
 from betatrail.storage import catalog, feeds
 from betatrail.storage.database import Transaction
@@ -115,9 +115,8 @@ class PushQueue:
         try:
             self.daemon.advancer.transact(lambda transaction: self._advance(transaction, group))
         except Exception as error:
-            if len(group) > 1 and not isinstance(
-                error, StoreError
-            ):  # one request must not fail the others
+            # One request must not fail the others.
+            if len(group) > 1 and not isinstance(error, StoreError):
                 for push in group:
                     self._commit([push])
                 return

@@ -15,6 +15,7 @@ from betatrail.jobs import charts
 from betatrail.jobs.charts.marks import THEME
 from betatrail.storage import Store, overview
 from betatrail.storage.history import Selection
+from betatrail.storage.scope import Scope
 from betatrail.storage.status import latest_commit
 from betatrail.stream import times, writers
 from betatrail.stream.errors import InputError
@@ -205,9 +206,9 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
                 "source": settings and settings.source,
                 "stale": bool(settings and settings.overdue(newest, times.now())),
             }
-        for model in told["models"]:
-            with store.scope(model["name"]) as scope:
-                model |= overview.glance(scope)
+        with store.database.reading() as connection:
+            for model in told["models"]:
+                model |= overview.glance(Scope(connection, model["name"]))
         return as_json(told)
 
     @api.get("/changed")

@@ -118,9 +118,8 @@ def _estimate(space: Workspace, factor: Address) -> None:
         flat_terms += (information > 0) & (constants[PRIOR + 2 * j + 1] == 0)
 
     squares = factor[DIAGONAL * stride + terms]
-    if (
-        squares < 1e-58 * factor[SQUARES * stride + terms]
-    ):  # all that rounding leaves of an exact fit
+    # So little is what rounding leaves of an exact fit.
+    if squares < 1e-58 * factor[SQUARES * stride + terms]:
         squares = 0.0
     dof = 2 * constants[SHAPE] + factor[COUNT] - flat_terms
     noise = (2 * constants[SCALE] + squares) / dof if dof > 0 else math.nan

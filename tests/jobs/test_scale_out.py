@@ -154,7 +154,7 @@ MODELS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_dask_gives_the_same_bytes(project, scheduler, monkeypatch, name):
-    monkeypatch.setattr("betatrail.jobs.replays.BATCH_CELLS", 20_000)
+    monkeypatch.setattr("betatrail.jobs.replay_inputs.BATCH_CELLS", 20_000)
     words = ["replay", project.file(ROWS), "--key", "who", *MODELS[name]]
     for more in (["--out", "-"], ["--only", "c"]):
         assert (

@@ -203,9 +203,8 @@ def test_a_year_with_holidays_clock_changes_a_split_outages_and_restarts(project
         clock(moment)
         served = final.copy()
         served["SAP.DE"] *= 2 if moment.tz_localize(None) < split else 1
-        served.loc[served.index == f"{moment:%Y-%m-%d}"] += chance.choice(
-            [0, 0, 0.5]
-        )  # revised overnight
+        # Revised overnight.
+        served.loc[served.index == f"{moment:%Y-%m-%d}"] += chance.choice([0, 0, 0.5])
         for symbol in served:
             yahoo.set_bars(symbol, served[symbol].to_dict())
         yahoo.recover()

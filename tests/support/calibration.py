@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from betatrail.jobs.replays import Replay, file_rows, split_settings
+from betatrail.jobs.replay_inputs import file_rows
+from betatrail.jobs.replays import Replay, split_settings
 
 
 def calibration(source, skip=1000, **settings):

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from betatrail.jobs import replay
-from betatrail.jobs.replays import Replay, Rows
+from betatrail.jobs.replay_inputs import Rows
+from betatrail.jobs.replays import Replay
 from betatrail.stream.files import read_file
 from betatrail.stream.layout import Layout
 from betatrail.stream.learners import LEARNERS as REGISTERED
