@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from threading import local
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
 from betatrail.jobs.alerts.watch import Watch
 from betatrail.jobs.config import Config
@@ -30,8 +29,9 @@ from betatrail.storage.log import KEY_ID, SEQ
 from betatrail.storage.tracker import Tracker, looked_up
 from betatrail.stream.errors import StoreError
 from betatrail.stream.folds import Fold
-from betatrail.stream.observations import Ints, Reject
+from betatrail.stream.observations import Ints, Reject, with_column
 from betatrail.stream.sources.base import Delivery
+from betatrail.stream.times import LATEST
 from betatrail.stream.writers import to_json
 
 Result = TypeVar("Result")
@@ -92,6 +92,14 @@ def isolated(
     transaction.connection.exec_driver_sql("RELEASE model")
 
 
+class _Unused(NamedTuple):
+    """New rows that a model set aside."""
+
+    rows: Ints
+    model: str
+    reason: str
+
+
 class _Step:
     def __init__(
         self,
@@ -116,7 +124,6 @@ class _Step:
         self.trackers = [
             Tracker(transaction, by_id[m.stream], m, advancer.fold(transaction, m)) for m in models
         ]
-        self.watch = Watch(transaction, advancer.config.alerts, is_pushed)
         needed = {
             source for tracker in self.trackers for source in tracker.inputs_from(self.stream)
         }
@@ -124,11 +131,11 @@ class _Step:
             transaction, self.stream, needed, delivery.may_repeat, delivery.replace
         )
         self.ledger = self.intake.ledger
+        alerts, first_seqs = advancer.config.alerts, self.ledger.first_seqs
+        self.watch = Watch(transaction, alerts, first_seqs, is_pushed)
         self.rejects = list(delivery.rejects)
-        self.set_aside: list[
-            tuple[Ints, str]
-        ] = []  # the new rows that models could not use, and why
-        self.restated: list[tuple[Ints, NDArray[Any]]] = []  # the new rows that replace others
+        self.set_aside: list[_Unused] = []
+        self.restated = [np.empty(0, np.int64)]  # the new rows that replace others
 
     def take(self) -> Report:
         transaction, stream, report = self.transaction, self.stream, self.report
@@ -143,20 +150,23 @@ class _Step:
 
         for tracker in self._running():
             with isolated(transaction, tracker.model, report.problems):
-                self._note(tracker, tracker.rewind(self._changes(tracker)))
+                self._note(
+                    tracker, tracker.rewind(self._changes(tracker), self.watch.lags(tracker))
+                )
                 tracker.finish()
                 self.watch.raise_alerts(tracker)
-            if last is not None and (
-                problem := catalog.unknown_column(
-                    tracker.fold.columns, tracker.stream, tracker.model.joins, self.streams
-                )
-            ):
-                report.problems[tracker.model.name] = problem
+            self._check_columns(tracker)
         self._recount(last)
         feeds.keep_rejects(transaction, stream.id, self.rejects)
         feeds.keep_gaps(transaction, stream.id, self.delivery.gaps)
         report.reasons.update(("", f"{reject.place}: {reject.reason}") for reject in self.rejects)
         return report
+
+    def _check_columns(self, tracker: Tracker) -> None:
+        model, columns = tracker.model, tracker.fold.columns
+        problem = catalog.unknown_column(columns, tracker.stream, model.joins, self.streams)
+        if problem and self.ledger.keys:
+            self.report.problems[model.name] = problem
 
     def _running(self) -> list[Tracker]:
         return [tracker for tracker in self.trackers if not tracker.model.error]
@@ -170,11 +180,8 @@ class _Step:
                 feeds.close_gaps(self.transaction, self.stream.id, batch)
             rows, fates[places] = self.intake.admit(batch.take(places) if refusals else batch)
             arrivals = places[rows[ARRIVAL].to_numpy()]
-            rows = rows.set_column(
-                rows.schema.get_field_index(ARRIVAL), ARRIVAL, pa.array(arrivals)
-            )
-            if (is_restated := fates[arrivals] != Fate.ACCEPTED).any():
-                self.restated.append((_identities(rows)[is_restated], fates[arrivals][is_restated]))
+            rows = with_column(rows, ARRIVAL, arrivals)
+            self.restated.append(_identities(rows)[fates[arrivals] != Fate.ACCEPTED])
             self._learn(rows)
         self.report.row_reasons = {}
         for row in (fates == Fate.REFUSED).nonzero()[0].tolist():
@@ -223,29 +230,32 @@ class _Step:
             ):
                 rows = stretch.batch.select([KEY_ID, SEQ]).take(positions)
                 first_seqs = looked_up(
-                    self.ledger.first_seqs, rows[KEY_ID].to_numpy(), default=2**62
+                    self.ledger.first_seqs, rows[KEY_ID].to_numpy(), default=LATEST
                 )
                 if len(new := _identities(rows)[rows[SEQ].to_numpy() >= first_seqs]):
-                    self.set_aside.append((new, f"{tracker.model.name}: {reason}"))
+                    self.set_aside.append(_Unused(new, tracker.model.name, reason))
                     self.report.reasons[tracker.model.name, reason] += len(new)
 
     def _recount(self, last: pa.Table | None) -> None:
-        """Move the rows that models set aside out of the other counts."""
-        if not self.set_aside:
+        """Count as set aside the accepted rows that a sound model could not use.
+
+        A correction stays one: it has taken the place of a row, usable or not.
+        """
+        report = self.report
+        if not (
+            unused := [entry for entry in self.set_aside if entry.model not in report.problems]
+        ):
             return
-        aside = np.unique(np.concatenate([rows for rows, _ in self.set_aside]))
-        earlier = np.full(len(aside), Fate.ACCEPTED, np.int8)
-        for identities, fates in self.restated:
-            is_aside = np.isin(identities, aside)
-            earlier[aside.searchsorted(identities[is_aside])] = fates[is_aside]
-        self.report.counts.subtract(count_fates(earlier))
-        self.report.counts["set_aside"] += len(aside)
-        if last is None:
-            return
-        for rows, reason in self.set_aside:
-            places = last[ARRIVAL].to_numpy()[np.isin(_identities(last), rows)]
-            self.report.fates[places] = Fate.REFUSED
-            self.report.row_reasons |= dict.fromkeys(places.tolist(), reason)
+        aside = np.setdiff1d(
+            np.concatenate([entry.rows for entry in unused]), np.concatenate(self.restated)
+        )
+        report.counts.update(accepted=-len(aside), set_aside=len(aside))
+        if last is not None:
+            places, identities = last[ARRIVAL].to_numpy(), _identities(last)
+            report.fates[places[np.isin(identities, aside)]] = Fate.REFUSED
+            for rows, model, reason in unused:
+                told = places[np.isin(identities, rows)].tolist()
+                report.row_reasons |= dict.fromkeys(told, f"{model}: {reason}")
 
 
 def _identities(rows: pa.Table) -> Ints:

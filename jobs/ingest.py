@@ -24,18 +24,27 @@ TICK = 0.2  # seconds between the commits of a paced ingest
 
 
 def ingest(
-    advancer: Advancer, name: str, source: str, replace: bool = False, speed: str | None = None
+    advancer: Advancer,
+    name: str,
+    source: str,
+    replace: bool = False,
+    speed: str | None = None,
+    key: str | None = None,
 ) -> Report:
     """All of the file or none of it; with `speed`, commit by commit at that pace."""
     stream = advancer.config.stream(name)
     if replace and (stream.identity == "content" or speed):
         raise InputError(f"--replace needs `id` on the stream {name}, and cannot be paced.")
+    if key is not None and not (stream.key or isinstance(stream, YahooStream)):
+        raise InputError(f"--as-key needs `key` on the stream {name}.")
+    layout = stream if key is None else stream.model_copy(update={"key": None})
     with progress_bar("Reading"):
-        recording = read_file(source, stream, advancer.config.needed(name))
+        recording = read_file(source, layout, advancer.config.needed(name))
     with recording, progress_bar("Learning", recording.rows) as advance:
         _check_times(advancer, name, recording, bool(speed))
         batches = counted(
-            (_keyed(batch, stream) for batch in prefetched(recording.batches(BATCH_ROWS))), advance
+            (_keyed(batch, stream, key) for batch in prefetched(recording.batches(BATCH_ROWS))),
+            advance,
         )
         if replace and recording.rejects:
             log.warning(
@@ -45,9 +54,11 @@ def ingest(
             delivery = Delivery(
                 batches, {}, recording.rejects, (), True, replace and not recording.rejects
             )
-            return advancer.advance(name, delivery)
-        total = advancer.advance(name, Delivery(rejects=recording.rejects))
-        for batch in paced(batches, speed):
+        else:
+            delivery = Delivery(rejects=recording.rejects)
+        total = advancer.advance(name, delivery)
+        total.counts["duplicate"] += recording.repeats
+        for batch in paced(batches, speed) if speed else ():
             report = advancer.advance(name, Delivery([batch], may_repeat=True))
             total.counts.update(report.counts)
             total.reasons.update(report.reasons)
@@ -66,14 +77,21 @@ def _check_times(advancer: Advancer, name: str, recording: Recording, is_paced: 
         raise InputError(
             f"No time column was found in the file. Name it with `time` on the stream {name}."
         )
+    if advancer.config.streams[name].identity == "time" and recording.repeats > recording.rows + 10:
+        raise InputError(
+            "The file has several rows for most of its times, and only the last of each would "
+            "count. If it holds several series, the stream needs a `key`. Nothing was stored."
+        )
     if recording.timed and timed is False:
         raise InputError(
             f"The file has times, and the stored rows of {name} have none. Use another stream."
         )
 
 
-def _keyed(batch: pa.Table, stream: Stream) -> pa.Table:
+def _keyed(batch: pa.Table, stream: Stream, key: str | None) -> pa.Table:
     """A file of bars belongs to the stream's symbol, unless it names its own."""
+    if key is not None:
+        return with_column(batch, KEY, pa.repeat(key, len(batch)))
     if not isinstance(stream, YahooStream) or batch[KEY][0].as_py():
         return batch
     if column := next(

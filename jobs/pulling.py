@@ -9,6 +9,7 @@ from betatrail.storage import feeds
 from betatrail.stream import times
 from betatrail.stream.errors import BetatrailError, StoreError
 from betatrail.stream.sources.base import Context, SourceError, StaleCursorError
+from betatrail.stream.times import LATEST
 
 log = logging.getLogger(__name__)
 QUIET = 60 * times.SECOND  # how often an uneventful success is written down
@@ -117,7 +118,7 @@ class Puller:
 
     def _due(self, after: int) -> int:
         due = self.trigger.get_next_fire_time(None, times.to_datetime(after))
-        return times.from_datetime(due) if due else 2**62
+        return times.from_datetime(due) if due else LATEST
 
     def _was_just_pulled(self) -> bool:
         """By another daemon, since the pull last fell due."""

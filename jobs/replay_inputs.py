@@ -7,22 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from betatrail.jobs.progress import prefetched, progress_bar
 from betatrail.stream.errors import InputError
-from betatrail.stream.files import read_file
+from betatrail.stream.files import Recording, read_file
 from betatrail.stream.folds import Fold
 from betatrail.stream.layout import Layout
 from betatrail.stream.observations import (
-    ID,
     KEY,
     TIME,
     column_name,
     concatenate,
     join_by_time,
+    no_observations,
 )
 from betatrail.stream.times import Precision
 
@@ -39,26 +38,10 @@ class Rows:
     precision: Precision | None  # None where they have no times
 
 
-def _latest_versions(batches: Callable[[], Iterable[pa.Table]]) -> Callable[[], Iterator[pa.Table]]:
-    """Of the rows that share an id, only the last: the others are repeats, or were corrected."""
-    hashes: list[Any] = [np.empty(0, np.uint64)]
-    for batch in batches():
-        identity = batch.select([KEY, ID if ID in batch.column_names else TIME]).to_pandas()
-        hashes.append(pd.util.hash_pandas_object(identity, index=False).to_numpy())
-    is_last = ~pd.Index(np.concatenate(hashes)).duplicated("last")
-
-    def kept() -> Iterator[pa.Table]:
-        done = 0
-        for batch in batches():
-            if (wanted := is_last[done : (done := done + len(batch))]).any():
-                yield batch.filter(wanted)
-
-    return kept
-
-
 @contextmanager
 def file_rows(source: Any, layout: Layout, fold: Fold, joins: Mapping[str, Any]) -> Iterator[Rows]:
     """`joins` maps a prefix to another file or frame, whose columns are matched by time."""
+    source = source.to_frame() if isinstance(source, pd.Series) else source
     prefixes = {f"{column_name(prefix)}_": other for prefix, other in joins.items()}
     own = [column for column in fold.columns if not column.startswith(tuple(prefixes))]
     with ExitStack() as opened:
@@ -66,11 +49,7 @@ def file_rows(source: Any, layout: Layout, fold: Fold, joins: Mapping[str, Any])
             recording = opened.enter_context(
                 read_file(source, layout, sorted(own), only_needed=True)
             )
-        for place, reason, _ in recording.rejects[:10]:
-            log.warning("Set aside: %s: %s", place, reason)
-        if len(recording.rejects) > 10:
-            log.warning("In all, %s rows could not be read.", f"{len(recording.rejects):,}")
-
+        _warn_of_troubles(recording, fold)
         partners = {}
         for prefix, other in prefixes.items():
             theirs = [
@@ -91,11 +70,23 @@ def file_rows(source: Any, layout: Layout, fold: Fold, joins: Mapping[str, Any])
                     batch = join_by_time(batch, prefix, rows)
                 yield batch
 
-        yield Rows(
-            _latest_versions(batches) if layout.id else batches,
-            recording.rows,
-            recording.precision if recording.timed else None,
-        )
+        yield Rows(batches, recording.rows, recording.precision if recording.timed else None)
+
+
+def _warn_of_troubles(recording: Recording, fold: Fold) -> None:
+    for place, reason, _ in recording.rejects[:10]:
+        log.warning("Set aside: %s: %s", place, reason)
+    if len(recording.rejects) > 10:
+        log.warning("In all, %s rows could not be read.", f"{len(recording.rejects):,}")
+    if recording.repeats:
+        log.warning("%s rows are overruled by later ones with their id.", f"{recording.repeats:,}")
+    if fold.looks_back and recording.timed:
+        sample = next(recording.batches(10_000), no_observations())
+        if 2 * len(sample.group_by([KEY, TIME]).aggregate([])) + 10 < len(sample):
+            log.warning(
+                "Most rows share their time, so lags may run from one series into another. "
+                "If the file holds several, name the column that tells them apart with --key."
+            )
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from betatrail.storage import Store, catalog
 from betatrail.storage.database import Database, Transaction
 from betatrail.storage.status import row_count
 from betatrail.storage.tracker import Tracker
-from betatrail.stream.errors import InputError
+from betatrail.stream.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,24 @@ def sync(database: Database, config: Config, retire: bool) -> None:
             _sync_stream(transaction, config, name)
         for name in config.models:
             _sync_model(transaction, config, name)
+        _check_alert_keys(transaction, config)
         for model in catalog.live_models(transaction.connection):
             if retire and model.name not in config.models:
                 catalog.retire_model(transaction, model)
                 log.info(
                     "%s has left the config and stops learning; its history stays.", model.name
+                )
+
+
+def _check_alert_keys(transaction: Transaction, config: Config) -> None:
+    for name, alert in config.alerts.items():
+        if alert.model and alert.key is not None:
+            stream = catalog.stream(transaction.connection, config.models[alert.model].stream)
+            if (
+                keys := catalog.key_ids(transaction.connection, stream.id)
+            ) and alert.key not in keys:
+                log.warning(
+                    "%s: there is no key %r yet. %s", name, alert.key, suggest(alert.key, keys)
                 )
 
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from betatrail.storage import schema
 from betatrail.storage.database import Transaction, in_groups
+from betatrail.stream.times import LATEST
 
 SPACING = 1024  # rows of the log
 
@@ -44,7 +45,7 @@ _c = schema.checkpoints.c
 _HEADS = _select(schema.heads)
 _SOME_HEADS = _HEADS.where(schema.heads.c.key.in_(sa.bindparam("keys")))
 _OF_KEY = _select(schema.checkpoints).where(_c.key == sa.bindparam("key"))
-_LATEST = {
+_LAST_BY = {
     column: _OF_KEY.where(
         _c[column] <= sa.bindparam("bound"),
         _c.state.is_not(None),
@@ -73,7 +74,9 @@ def heads(
 def of_key(
     connection: sa.Connection, model: int, key: int, horizon: int | None = None
 ) -> list[Checkpoint]:
-    query = _OF_KEY.where(_c.added <= (2**62 if horizon is None else horizon)).order_by(_c.position)
+    query = _OF_KEY.where(_c.added <= (LATEST if horizon is None else horizon)).order_by(
+        _c.position
+    )
     return [
         Checkpoint._make(row[1:]) for row in connection.execute(query, {"model": model, "key": key})
     ]
@@ -91,16 +94,17 @@ def latest(
         "model": model,
         "key": key,
         "bound": bound,
-        "horizon": 2**62 if horizon is None else horizon,
+        "horizon": LATEST if horizon is None else horizon,
     }
-    row = connection.execute(_LATEST[by], values).first()
+    row = connection.execute(_LAST_BY[by], values).first()
     return Checkpoint._make(row[1:]) if row else START
 
 
-def thinned(checkpoint: Checkpoint) -> Checkpoint:
-    """Keep states about as far apart as they are large, so a long window cannot swamp the store."""
-    every = 1 << (len(checkpoint.state or b"") // (64 * SPACING)).bit_length()
-    return checkpoint._replace(state=None) if checkpoint.position // SPACING % every else checkpoint
+def room_at(positions: Any) -> Any:
+    """How many floats a checkpoint's state may have: more at every second one, more again at every
+    fourth. So states lie about as far apart as they are large, and cannot swamp the store."""
+    numbers = -(-positions // SPACING)
+    return 8 * SPACING * (numbers & -numbers)
 
 
 def save(

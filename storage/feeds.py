@@ -10,10 +10,11 @@ import sqlalchemy as sa
 
 from betatrail.storage import catalog, schema
 from betatrail.storage.database import Database, Transaction, in_groups
-from betatrail.storage.log import EARLIEST, KEY_ID, SEQ, Log
+from betatrail.storage.log import KEY_ID, SEQ, Log
 from betatrail.stream import times
 from betatrail.stream.observations import KEY, TIME, Reject
 from betatrail.stream.sources.base import Cursor, Gap, Move, StaleCursorError
+from betatrail.stream.times import EARLIEST
 
 FAILURES_KEPT = 100
 

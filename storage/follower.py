@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from betatrail.storage import outlines
-from betatrail.storage.checkpoints import SPACING, START, Checkpoint, thinned
+from betatrail.storage.checkpoints import SPACING, START, Checkpoint, room_at
 from betatrail.storage.log import KEY_ID, SEQ
 from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.observations import TIME, Ints, run_starts
@@ -60,7 +60,12 @@ class Follower:
         points = map(Checkpoint, *numbers, map(bytes, drawn), folded.states.to_bytes())
         reached = list(zip(keys[lasts].tolist(), points, strict=True))
         self.heads.update(reached)
-        passed = [(key, thinned(point)) for key, point in reached if point.position % SPACING == 0]
+        assert pieces.room is not None
+        passed = [
+            (key, point if len(point.state or b"") < 8 * room else point._replace(state=None))
+            for (key, point), room in zip(reached, pieces.room.tolist(), strict=True)
+            if point.position % SPACING == 0
+        ]
         return Stretch(batch, folded, keys[folded.positions], learned_times, passed)
 
 
@@ -71,4 +76,4 @@ def _cut_at_checkpoints(bounds: Ints, before: Ints) -> tuple[Pieces, Ints]:
     stretches, counts = ranges(first, stop), stop - first
     positions = np.minimum((stretches + 1) * SPACING, after.repeat(counts))
     offsets = np.append(0, positions + (bounds[:-1] - before).repeat(counts))
-    return Pieces(offsets, stretches == first.repeat(counts)), positions
+    return Pieces(offsets, stretches == first.repeat(counts), room_at(positions)), positions

@@ -1,6 +1,6 @@
 """Trajectories and their revisions, as pages. Stored rows are read without loading any learner."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from betatrail.storage.database import streamed
 from betatrail.storage.scope import Scope
 from betatrail.stream.errors import InputError
 from betatrail.stream.listing import Page, Text, length, page_of, select
-from betatrail.stream.times import Moment, Precision, format_time, parse_time
+from betatrail.stream.times import EARLIEST, LATEST, Moment, Precision, format_time, parse_time
 
 PAGE_ROWS = 20_000
 
@@ -21,7 +21,7 @@ PAGE_ROWS = 20_000
 class Selection:
     """Which rows of a trajectory. They come by key, then by step."""
 
-    key: str | None = None
+    key: str | Sequence[str] | None = None
     start: Moment | None = None
     end: Moment | None = None
     every: int = 1
@@ -34,8 +34,8 @@ class Selection:
 
     @property
     def span(self) -> tuple[int, int]:
-        since = -(2**62) if self.start is None else parse_time(self.start)
-        return since, 2**62 if self.end is None else parse_time(self.end, end_of_day=True)
+        since = EARLIEST if self.start is None else parse_time(self.start)
+        return since, LATEST if self.end is None else parse_time(self.end, end_of_day=True)
 
 
 def trajectory(scope: Scope, selection: Selection) -> Iterator[Page]:
@@ -57,9 +57,7 @@ def _stored(scope: Scope, selection: Selection) -> Iterator[Page]:
         .limit(selection.limit)
     )
     if selection.key is not None:
-        query = query.where(
-            keys.c.id == scope.keys(selection.key)[selection.key], keys.c.name == selection.key
-        )
+        query = query.where(keys.c.name.in_(scope.keys(selection.key)))
     if selection.every > 1:
         query = query.where(table.c.step % selection.every == 0)
     if selection.after is not None:
@@ -76,7 +74,7 @@ def _stored(scope: Scope, selection: Selection) -> Iterator[Page]:
             steps.where(c.time < since).order_by(c.time.desc(), c.position.desc()).scalar_subquery()
         )
         beyond = steps.where(c.time > until).order_by(c.time, c.position).scalar_subquery()
-        bounds = sa.func.coalesce(before, 0), sa.func.coalesce(beyond, 2**62)
+        bounds = sa.func.coalesce(before, 0), sa.func.coalesce(beyond, LATEST)
         query = query.where(table.c.time.between(since, until), table.c.step.between(*bounds))
 
     kinds = {"time": "i8", "key": "O", "step": "i8"}

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from betatrail.storage import catalog
-from betatrail.storage.log import EARLIEST, KEY_ID, SEQ, Log
+from betatrail.storage.log import KEY_ID, SEQ, Log
 from betatrail.stream.design import TRUTH
 from betatrail.stream.expressions import Input
 from betatrail.stream.observations import (
@@ -26,6 +26,7 @@ from betatrail.stream.observations import (
     concatenate,
     learning_order,
 )
+from betatrail.stream.times import EARLIEST
 
 NOTHING_STORED = pa.schema(dict.fromkeys([KEY_ID, TIME, SEQ], pa.int64())).empty_table()
 
@@ -60,7 +61,7 @@ class Matcher:
         if identity == "id":
             ids = pc.unique(batch[ID])
             if (last_times > EARLIEST).any():
-                stored = self.log.with_ids(ids.to_pylist())
+                stored = self.log.with_ids(ids.to_pylist(), np.unique(keys).tolist())
             if len(stored) or len(ids) < len(batch):
                 return _follow_identities(stored, batch, timed, self.needed)
         elif identity == "time":
@@ -131,14 +132,8 @@ def _follow_identities(
     firsts = np.unique(identities, return_index=True)[1]
     origin = firsts[identities]  # the stored row, where there is one
 
-    # An unreadable number is no correction of a good one.
-    is_refused = np.zeros(len(rows), np.bool_)
-    for name in {column for column, as_label in needed if not as_label} & set(stored.column_names):
-        had_number = (origin < held) & np.isfinite(rows[name].to_numpy()[origin])
-        is_refused |= had_number & _unreadable(rows, name)
-
-    order = (~is_refused).nonzero()[0]
-    order = order[identities[order].argsort(kind="stable")]
+    order = identities.argsort(kind="stable")
+    order = order[~_spoils_a_number(rows, order, identities[order], needed)]
     prints = fingerprints(rows, timed)
     follows = np.append(False, np.diff(identities[order]) == 0)
     lasts = order[np.append(~follows[1:], True)]  # by identity
@@ -146,8 +141,9 @@ def _follow_identities(
 
     fates = np.full(len(rows), Fate.REFUSED, np.int8)
     fates[order] = np.where(follows, Fate.DUPLICATE, Fate.ACCEPTED)
-    differs = follows & (prints[order] != np.roll(prints[order], 1)) & changes[identities[order]]
-    new, old = order[differs], np.roll(order, 1)[differs]
+    previous = np.append(0, order[:-1])
+    differs = follows & (prints[order] != prints[previous]) & changes[identities[order]]
+    new, old = order[differs], previous[differs]
     fates[new] = np.where(
         _only_adds(rows.take(old), rows.take(new), timed, needed), Fate.EXTENDED, Fate.CORRECTED
     )
@@ -161,6 +157,19 @@ def _follow_identities(
         replaced,
         np.unique(origin[held:][origin[held:] < held]),
     )
+
+
+def _spoils_a_number(
+    rows: pa.Table, order: Ints, identities: Any, needed: Collection[Input]
+) -> Bools:
+    """For the rows in that order: an unreadable value is no correction of a good one."""
+    spoils = np.zeros(len(rows), np.bool_)
+    for name in {column for column, as_label in needed if not as_label} & set(rows.column_names):
+        is_bad = _unreadable(rows, name)[order]
+        readable = np.maximum.accumulate(np.arange(len(rows)) * ~is_bad)  # the last that was
+        had_number = np.isfinite(rows[name].to_numpy()[order][readable])
+        spoils |= is_bad & had_number & (identities[readable] == identities)
+    return spoils
 
 
 def _unreadable(rows: pa.Table, name: str) -> Bools:

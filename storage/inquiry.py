@@ -18,6 +18,7 @@ from betatrail.stream.kernels.fold import STEP, VERDICT
 def summary(
     scope: Scope, key: str | None, at: At, tests: Sequence[str], level: float, full: bool
 ) -> dict[str, Any]:
+    check_level(level)
     recall = Recall(scope)
     if key is None and not tests and len(states := recall.each(at)) > 1:
         return {"model": scope.model.name, "keys": estimates_by_key(recall.fold, states)}
@@ -66,7 +67,7 @@ def compare_keys(
         states = {key: recall.one(key)[1].state for key in keys}
     if not fold.terms:
         raise InputError(f"{scope.model.name} has no terms by which to compare its keys.")
-    if (term := term or fold.terms[-1]) not in fold.terms:
+    if (term := term or fold.main_term) not in fold.terms:
         raise NotFoundError(f"{scope.model.name} has no term {term!r}. {suggest(term, fold.terms)}")
     beliefs = {
         key: found.belief
@@ -103,7 +104,7 @@ def compare_models(
             "Compare different models of one target; "
             f"these forecast {' and '.join(sorted(subjects))}."
         )
-    numbers = [n for key in keys or [None] for n in scopes[0].keys(key).values()]  # type: ignore[list-item]
+    numbers = list(scopes[0].keys(list(keys) or None).values())
     rows = pd.concat(
         {name: _verdicts(recall, numbers) for name, recall in recalls.items()}, axis=1, join="inner"
     )

@@ -15,7 +15,7 @@ from betatrail.storage.catalog import StreamRecord
 from betatrail.storage.database import Transaction
 from betatrail.storage.identity import Fate, Matcher
 from betatrail.storage.ledger import Key, Ledger
-from betatrail.storage.log import EARLIEST, KEY_ID, LATEST, SEQ, Log
+from betatrail.storage.log import KEY_ID, SEQ, Log
 from betatrail.stream import times
 from betatrail.stream.expressions import Input
 from betatrail.stream.observations import (
@@ -30,6 +30,7 @@ from betatrail.stream.observations import (
     run_starts,
     with_column,
 )
+from betatrail.stream.times import EARLIEST, LATEST
 
 MOST_FIELDS = 1_500  # PostgreSQL allows 1,600 columns
 ARRIVAL = "_arrival"  # a written row's place in the batch that brought it
@@ -67,7 +68,7 @@ class Intake:
             reason = f"{name} would take the stream past {MOST_FIELDS:,} columns"
             found |= dict.fromkeys(batch[name].is_valid().to_numpy().nonzero()[0].tolist(), reason)
         has_time = batch[TIME].is_valid().to_numpy()
-        timed = has_time.any() if self.stream.timed is None else self.stream.timed
+        timed = has_time.mean() > 0.5 if self.stream.timed is None else self.stream.timed
         theirs, ours = ("no time", "do") if timed else ("a time", "do not")
         reason = f"it has {theirs}, and the stream's rows {ours}"
         return found | dict.fromkeys((has_time != timed).nonzero()[0].tolist(), reason)
@@ -97,7 +98,7 @@ class Intake:
             rows = rows.take(order)
         places = written[order]
         counted = codes[places], since[order], is_correction[order], fates[places]
-        rows = rows.append_column(SEQ, pa.array(self._count(keys, rows[TIME].to_numpy(), *counted)))
+        rows = rows.append_column(SEQ, pa.array(self._count(keys, rows, *counted)))
         self._write(rows)
         return Admitted(rows, fates)
 
@@ -147,26 +148,25 @@ class Intake:
     def _count(
         self,
         keys: list[Key],
-        moments: Ints,
+        rows: pa.Table,
         codes: Any,
         since: Ints,
         is_correction: Any,
         fates: Any,
     ) -> Ints:
         """Enter rows that are in learning order in the ledger, and return their numbers."""
-        starts = run_starts(codes)
+        starts, moments = run_starts(codes), rows[TIME].to_numpy()
+        ids = rows[ID].to_numpy() if self.log.has_ids else np.full(len(rows), None)
         last_times = np.array([key.last_time for key in keys])[codes]
         is_late = ~is_correction & (moments < last_times)
         tallies = np.ones(len(codes), np.bool_), is_correction, is_late, fates == Fate.CORRECTED
         sums = [np.add.reduceat(tally, starts, dtype=np.int64).tolist() for tally in tallies]
-        spans = [np.minimum.reduceat(since, starts), np.maximum.reduceat(moments, starts)]
-        first_seqs = []
-        for code, earliest, latest, count, replacing, late, corrected in zip(
-            *(values.tolist() for values in (codes[starts], *spans)), *sums, strict=True
+        firsts, first_seqs = [codes[starts], starts, np.minimum.reduceat(since, starts)], []
+        for code, start, earliest, count, replacing, late, corrected in zip(
+            *(values.tolist() for values in firsts), *sums, strict=True
         ):
-            key = keys[code]
-            # Among equal times the id decides, so a tie may belong before a row that was learned.
-            if replacing or late or (self.log.has_ids and earliest == key.last_time):
+            key, last = keys[code], start + count - 1
+            if replacing or key.is_before_last(earliest, ids[start]):
                 change = self.ledger.change(key, earliest)
                 change.late += late
                 change.corrected += corrected
@@ -174,7 +174,8 @@ class Intake:
             key.touch(earliest)
             key.next_seq += count
             key.row_count += count - replacing
-            key.last_time = max(key.last_time, latest)
+            if not key.is_before_last(moments[last], ids[last]):
+                key.last_time, key.last_id = int(moments[last]), ids[last]
         return np.arange(len(codes)) + (np.array(first_seqs, np.int64) - starts).repeat(sums[0])
 
     def _note_extent(self, batch: pa.Table, confirmed: pa.Table) -> None:

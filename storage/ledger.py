@@ -7,11 +7,12 @@ import sqlalchemy as sa
 
 from betatrail.storage import schema
 from betatrail.storage.database import Transaction, in_groups
-from betatrail.storage.log import EARLIEST
+from betatrail.stream.observations import id_rank
+from betatrail.stream.times import EARLIEST
 
 _c = schema.keys.c
 _LOCK = (
-    sa.select(_c.name, _c.id, _c.next_seq, _c.last_time, _c.row_count)
+    sa.select(_c.name, _c.id, _c.next_seq, _c.last_time, _c.row_count, _c.last_id)
     .where(_c.stream == sa.bindparam("stream"), _c.name.in_(sa.bindparam("names")))
     .order_by(_c.name)
     .with_for_update()
@@ -39,7 +40,14 @@ class Key:
     next_seq: int
     last_time: int  # no row of the key has ever been later
     row_count: int
+    last_id: str | None  # the greatest at that time
     touched_from: int | None = None  # the earliest time that this transaction wrote or removed
+
+    def is_before_last(self, time: int, id: str | None) -> bool:
+        """Whether such a row would be learned before one that has come already."""
+        if time != self.last_time or id is None or self.last_id is None:
+            return time < self.last_time
+        return id_rank(id) < id_rank(self.last_id)
 
     def touch(self, time: int) -> None:
         self.touched_from = time if self.touched_from is None else min(self.touched_from, time)
@@ -73,6 +81,7 @@ class Ledger:
                 "next_seq": key.next_seq,
                 "last_time": key.last_time,
                 "row_count": key.row_count,
+                "last_id": key.last_id,
             }
             for key in self.keys.values()
             if key.touched_from is not None

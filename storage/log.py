@@ -22,10 +22,10 @@ from betatrail.stream.observations import (
     join_by_time,
     learning_order,
 )
+from betatrail.stream.times import EARLIEST, LATEST
 
 # Stored rows also carry their key's number, and their own number in order of arrival.
 KEY_ID, SEQ = "_key_id", "_seq"
-EARLIEST, LATEST = -(2**62), 2**62
 BATCH_ROWS = 50_000
 
 
@@ -55,7 +55,9 @@ def _in_span(table: sa.Table, fields: tuple[int, ...], is_past: bool) -> sa.Sele
 
 @lru_cache(maxsize=256)
 def _with_ids(table: sa.Table, fields: tuple[int, ...]) -> sa.Select[Any]:
-    return _selection(table, fields, False).where(table.c.id.in_(sa.bindparam("ids")))
+    # Adding 0 keeps the planner on the index of ids, and off a scan of each key's rows.
+    is_of_keys = (table.c.key + 0).in_(sa.bindparam("keys"))
+    return _selection(table, fields, False).where(table.c.id.in_(sa.bindparam("ids")), is_of_keys)
 
 
 class Log:
@@ -75,14 +77,11 @@ class Log:
     def between(self, keys: Sequence[int], since: int = EARLIEST, until: int = LATEST) -> pa.Table:
         return concatenate([self._table([]), *self.pages(keys, since, until)])
 
-    def with_ids(self, ids: Sequence[str]) -> pa.Table:
+    def with_ids(self, ids: Sequence[str], keys: Sequence[int]) -> pa.Table:
         query = _with_ids(self.stream.table, self._fields())
+        groups = ({"ids": i, "keys": k} for i in in_groups(ids) for k in in_groups(keys))
         return self._table(
-            [
-                tuple(row)
-                for group in in_groups(ids)
-                for row in self.connection.execute(query, {"ids": group})
-            ]
+            [tuple(row) for each in groups for row in self.connection.execute(query, each)]
         )
 
     def pages(

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from betatrail.storage import schema
 from betatrail.storage.database import Database, Transaction, in_groups
 from betatrail.stream import times
+from betatrail.stream.times import LATEST
 
 _outbox = schema.outbox
 
@@ -36,7 +37,7 @@ def post(transaction: Transaction, alert: str, receivers: int, title: str, body:
 
 
 def waiting(database: Database, due_by: int | None) -> list[Letter]:
-    due = _outbox.c.due <= (2**62 if due_by is None else due_by)
+    due = _outbox.c.due <= (LATEST if due_by is None else due_by)
     with database.reading() as connection:
         return sorted(
             Letter(*row)

@@ -49,7 +49,8 @@ def glance(scope: Scope) -> dict[str, Any]:
     """The first few keys' estimates, each with the path that led to it."""
     rows = latest(scope, GLANCE_KEYS)
     terms = list(term_columns(scope.model.terms, scope.model.fixed_terms))[::2]
-    shown = []
+    members = scope.model.settings.get("members", ())
+    terms, shown = [term for term in terms if term not in members] or terms, []
     for row in rows:
         steps = GLANCE_STEPS * scope.model.settings.get("record_every", 1)
         recent = Selection(

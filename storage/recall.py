@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from betatrail.storage import checkpoints
-from betatrail.storage.checkpoints import SPACING, START, Checkpoint
+from betatrail.storage.checkpoints import START, Checkpoint
 from betatrail.storage.follower import Follower, Stretch
-from betatrail.storage.log import LATEST, Log, Partners
+from betatrail.storage.log import Log, Partners
 from betatrail.storage.scope import Scope
 from betatrail.stream.errors import InputError, NotFoundError
 from betatrail.stream.inference.summary import Recent
 from betatrail.stream.listing import Page, Text
 from betatrail.stream.ragged import Ragged
-from betatrail.stream.times import Moment, parse_time
+from betatrail.stream.times import LATEST, Moment, parse_time
 
 At = Moment | int | None  # a time, or a step
 
@@ -39,6 +40,8 @@ class Recall:
     def one(self, key: str | None, at: At = None, rows: int | None = 0) -> tuple[str, Recalled]:
         """The key named, or else the only one."""
         keys = self.scope.keys(key)
+        if key is None and len(keys) > 1:
+            keys = {name: keys[name] for name in self.each(at)}
         if len(keys) > 1:
             raise InputError(
                 f"{self.model.name} has {len(keys):,} keys. Name one, such as {next(iter(keys))!r}."
@@ -49,8 +52,10 @@ class Recall:
                     raise InputError(f"There is no step {step}: the last is {found.head.step}.")
                 return name, found
         when = "yet" if at is None and self.scope.is_present else "by then"
+        of_key = f" of {key}" if key else ""
         raise NotFoundError(
-            f"{self.model.name} has learned nothing {when}. `betatrail status` shows its stream."
+            f"{self.model.name} has learned nothing{of_key} {when}. "
+            "`betatrail status` shows its stream."
         )
 
     def each(self, at: At = None) -> dict[str, Ragged]:
@@ -76,12 +81,12 @@ class Recall:
             )
         follower, parts = Follower(self.fold, {key: start}), [Recent.of(self.fold.nothing())]
         for batch in self.log.after({key: start.place}, until):
-            # No more rows than steps are left, so that the fold cannot pass the step asked for.
+            batch = self.partners.join(batch)
             while len(batch) and (left := last_step - follower.heads[key].step) > 0:
-                stretch = follower.follow(self.partners.join(batch.slice(0, left)))
-                parts.append(Recent.of(stretch.folded))
-                parts = parts if rows is None else [Recent.joined(parts, rows + SPACING)]
-                batch = batch.slice(min(left, len(batch)))
+                taken = self._rows_for(follower, batch, left)
+                parts.append(Recent.of(follower.follow(batch.slice(0, taken)).folded))
+                parts = parts if rows is None else [Recent.joined(parts, rows)]
+                batch = batch.slice(taken)
             if len(batch):
                 break
         return Recalled(follower.heads[key], Recent.joined(parts, rows))
@@ -118,6 +123,13 @@ class Recall:
             named = Text(order[numbers.searchsorted(stretch.keys, sorter=order)], names)
             yield self.fold.page(stretch.folded, stretch.times, named)
 
+    def _rows_for(self, follower: Follower, batch: pa.Table, steps: int) -> int:
+        """How many of the rows can be folded without taking more than so many steps."""
+        if steps >= len(batch) or not self.fold.saves_whole_state:
+            return min(steps, len(batch))
+        trial = Follower(self.fold, dict(follower.heads)).follow(batch).folded.positions
+        return int(trial[steps - 1]) + 1 if len(trial) >= steps else len(batch)
+
     def _latest(self, key: int, by: str, bound: int) -> Checkpoint:
         if not self.fold.saves_whole_state:
             return START
@@ -132,6 +144,8 @@ def _bounds(at: At) -> tuple[int, int]:
     """The last time and the last step to fold."""
     if at is None:
         return LATEST, LATEST
-    if isinstance(at, int) or (isinstance(at, str) and re.fullmatch(r"\d{1,15}", at, re.ASCII)):
+    if isinstance(at, int | np.integer) or (
+        isinstance(at, str) and re.fullmatch(r"\d{1,15}", at, re.ASCII)
+    ):
         return LATEST, int(at)
     return parse_time(at, end_of_day=True), LATEST

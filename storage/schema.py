@@ -24,7 +24,7 @@ from betatrail.stream.trajectory import LABELLED, RECORDED
 
 FORMAT = "1"
 VERSION_TABLE = "bt_format"
-TEXT_FIELD = ":text"
+TEXT_FIELD = ":text"  # as in `observations`, which queries must not wait to import
 
 metadata = sa.MetaData()
 Name = Text().with_variant(Text(collation="C"), "postgresql")  # sorts as in SQLite
@@ -70,6 +70,7 @@ keys = _numbered(
     "keys",
     Column("name", Name),
     *_columns(BigInteger, "stream", "next_seq", "last_time", "row_count"),
+    Column("last_id", Text),  # the greatest at `last_time`
     Column("lost", BigInteger, default=0),  # rows that `verify --repair` found deleted
     Index("bt_keys_by_name", "stream", "name", unique=True),
 )

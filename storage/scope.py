@@ -1,5 +1,7 @@
 """What a query is about: one model, as the store knew it at one moment."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sa
 
 from betatrail.storage import catalog
@@ -28,10 +30,15 @@ class Scope:
         if removed is not None and self.has_stopped:
             self.horizon = removed - 1
 
-    def keys(self, key: str | None) -> dict[str, int]:
-        """The numbers of one key or of all, in order of name."""
-        keys = catalog.key_ids(self.connection, self.stream.id, None if key is None else [key])
-        if key is not None and not keys:
-            advice = suggest(key, catalog.key_ids(self.connection, self.stream.id))
-            raise NotFoundError(f"The stream {self.stream.name} has no key {key!r}. {advice}")
+    def keys(self, wanted: str | Sequence[str] | None) -> dict[str, int]:
+        """The numbers of one key, of several or of all, in order of name."""
+        if wanted is None:
+            return catalog.key_ids(self.connection, self.stream.id)
+        names = (
+            [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
+        )
+        keys = catalog.key_ids(self.connection, self.stream.id, names)
+        for name in set(names) - keys.keys():
+            advice = suggest(name, self.keys(None))
+            raise NotFoundError(f"The stream {self.stream.name} has no key {name!r}. {advice}")
         return keys

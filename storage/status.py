@@ -116,7 +116,13 @@ def _model(connection: sa.Connection, model: ModelRecord, stream: StreamRecord) 
         "name": model.name,
         "stream": stream.name,
         "learner": model.settings["learner"],
-        "state": "failed" if model.error else "removed" if model.removed else "learning",
+        "state": "failed"
+        if model.error
+        else "removed"
+        if model.removed
+        else "stuck"
+        if reasons and not steps
+        else "learning",
         "error": model.error,
         "keys": keys,
         "steps": int(steps or 0),

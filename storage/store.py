@@ -37,7 +37,7 @@ class Store:
     def history(
         self,
         model: str,
-        key: str | None = None,
+        key: str | Sequence[str] | None = None,
         *,
         start: Moment | None = None,
         end: Moment | None = None,

@@ -1,7 +1,7 @@
 """Keeps one model's stored states and trajectory equal to a fold of its stream's log."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from betatrail.storage.checkpoints import START, Checkpoint
 from betatrail.storage.database import Transaction
 from betatrail.storage.follower import Follower, Stretch
 from betatrail.storage.ledger import Change
-from betatrail.storage.log import EARLIEST, KEY_ID, SEQ, Log, Partners
+from betatrail.storage.log import KEY_ID, SEQ, Log, Partners
 from betatrail.stream.expressions import Input
 from betatrail.stream.folds import Fold
 from betatrail.stream.listing import as_array
 from betatrail.stream.observations import KEY, TIME, Ints, run_starts
+from betatrail.stream.times import EARLIEST
 from betatrail.stream.trajectory import RECORDED
 
 
@@ -98,8 +99,8 @@ class Tracker:
         if len(rows):
             yield self._learn(rows, {})
 
-    def rewind(self, changes: Mapping[int, Change]) -> Iterator[Stretch]:
-        """Fold each changed key again, from its last checkpoint before the change."""
+    def rewind(self, changes: Mapping[int, Change], lags: int = 0) -> Iterator[Stretch]:
+        """Fold each changed key again, from a checkpoint `lags` steps or more before the change."""
         since = dict(self._behind)
         since.update(
             (key, min(change.since, since.get(key, change.since)))
@@ -108,7 +109,7 @@ class Tracker:
         if not since:
             return
         self._load(list(since))
-        starts = {key: self._last_checkpoint(key, time) for key, time in since.items()}
+        starts = {key: self._last_checkpoint(key, time, lags) for key, time in since.items()}
         erased = [
             {"version": self.model.id, "number": key, "since": since[key], "kept": starts[key].step}
             for key in since
@@ -148,13 +149,15 @@ class Tracker:
             self.before |= found
             self.follower.heads |= found
 
-    def _last_checkpoint(self, key: int, since: int) -> Checkpoint:
+    def _last_checkpoint(self, key: int, since: int, lags: int) -> Checkpoint:
         if not self.fold.saves_whole_state:
             return START
         head = self.follower.heads[key]
         if head.time < since or not head.position:
             return head
-        return checkpoints.latest(self.connection, self.model.id, key, "time", since - 1)
+        latest = partial(checkpoints.latest, self.connection, self.model.id, key)
+        found = latest("time", since - 1)
+        return latest("step", found.step - lags) if lags else found
 
     def _learn(self, batch: pa.Table, since: Mapping[int, int]) -> Stretch:
         """Rows before their key's time in `since` are stored already, and come out the same."""

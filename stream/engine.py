@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from betatrail.stream.errors import InputError
+from betatrail.stream.errors import DamagedStateError, InputError
 from betatrail.stream.kernels import fold
 from betatrail.stream.kernels.fold import HEADER, LEVELS, VERDICT, whole_lanes
 from betatrail.stream.kernels.lanes import LANES, aligned_zeros
@@ -92,10 +92,17 @@ class Engine:
     def open(self, saved: Ragged, pieces: Pieces) -> tuple[Floats, Ragged]:
         """A row of state for each piece, filled where a key begins; and the rows in each window."""
         head, statistic, tails = saved.split(3)
+        if (head.lengths > self.statistic_at).any() or (
+            statistic.lengths > self.statistic_size
+        ).any():
+            raise DamagedStateError
         states = aligned_zeros(len(pieces), self.width)
         places = pieces.begins_key.nonzero()[0] * self.width
         head.copy_into(states.ravel(), places)
         statistic.copy_into(states.ravel(), places + self.statistic_at)
+        stacked = states[pieces.begins_key, fold.STACKED]
+        if not ((stacked >= 0) & (stacked * self.row_size <= tails.lengths)).all():
+            raise DamagedStateError
         return states, tails
 
     def _run(
@@ -104,7 +111,7 @@ class Engine:
         states, tails = self.open(saved, pieces)
         out = np.empty((2 * self.terms + len(self.shown), rows.shape[1]))
         continued = Continued.of(rows, pieces, tails)
-        columns = pieces.begins_key, *continued[1:], pieces.offsets[:-1], continued.starts
+        columns = pieces.begins_key, *continued[1:4], pieces.offsets[:-1], continued.starts
         table: Ints = np.column_stack(columns).astype(np.int64, copy=False)
         update, count = self.learner.update, rows.shape[1]
         window_starts, stack_size = self._plan_windows(continued.rows, table)

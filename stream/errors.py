@@ -22,6 +22,11 @@ class StoreError(BetatrailError):
     """The database could not be opened, read or written. Nothing was lost."""
 
 
+class DamagedStateError(BetatrailError):
+    def __init__(self) -> None:
+        super().__init__("A saved state is damaged. `betatrail verify --repair` rebuilds it.")
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the nearest valid one, or else the choices."""
     choices = list(valid)

@@ -24,7 +24,7 @@ from betatrail.stream.trajectory import LABELLED, RECORDED, term_columns
 if TYPE_CHECKING:
     from betatrail.stream.learners.base import Learner, Model
 
-MOST_TERMS = 200
+MOST_TERMS, MOST_CATEGORIES = 200, 700  # a category takes two of PostgreSQL's 1,600 columns
 
 
 class Folded(NamedTuple):
@@ -41,6 +41,7 @@ class Folded(NamedTuple):
 
 
 class Fold(ABC):
+    design: Design
     saves_whole_state = True  # if not, `can_resume` says which saved states it can go on from
 
     def __init__(self, model: "Model", found: list[str], detailed: bool) -> None:
@@ -52,6 +53,11 @@ class Fold(ABC):
     @property
     def terms(self) -> list[str]:
         return self.fixed_terms + [name for name in self.found if name not in self.fixed_terms]
+
+    @property
+    def main_term(self) -> str:
+        """The one to show where only one is."""
+        return self.terms[-1]
 
     @property
     @abstractmethod
@@ -76,6 +82,11 @@ class Fold(ABC):
     @abstractmethod
     def predict(self, saved: Ragged, given: Mapping[str, Any], level: float) -> Floats:
         """The verdict on one key's next row, with values `given` by feature or by column."""
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether it takes lags."""
+        return self.design.depth > 0
 
     def can_resume(self, key: str, state: bytes) -> bool:
         return True
@@ -189,7 +200,9 @@ class LearnerFold(Fold):
     def _code_labels(self, verdicts: Floats, names: Sequence[str]) -> None:
         """Turn the kernel's positions back into label codes."""
         if self.model.has_labels and (codes := self.label_codes()) is not None:
-            for values in (verdicts[names.index(name)] for name in LABELLED):
+            for values in (
+                verdicts[names.index(name)] for name in (*LABELLED, "naive_last") if name in names
+            ):
                 is_known = ~np.isnan(values)
                 values[is_known] = codes[values[is_known].astype(np.int64)]
 
@@ -197,15 +210,17 @@ class LearnerFold(Fold):
         yield from (objections := list(self.model.objections(rows)))
         if (codes := self.label_codes()) is None:
             return
-        if self.model.finds_labels:
-            is_valid = ~np.any([objected for objected, _ in objections], axis=0)
-            met = pd.unique(rows[TARGET][is_valid])
-            new = [self.spell(code) for code in met[~np.isin(met, codes)][:MOST_TERMS]]
-            self.found += new[: MOST_TERMS - len(codes)]
-            reason = f"is a new category, beyond the limit of {MOST_TERMS}"
-        else:
-            reason = "has no likelihood under any hypothesis"
-        yield ~pd.Index(rows[TARGET]).isin(self.label_codes()), f"{self.model.target} {reason}"
+        if not self.model.finds_labels:
+            reason = f"{self.model.target} has no likelihood under any hypothesis"
+            yield ~pd.Index(rows[TARGET]).isin(codes), reason
+            return
+        met = pd.unique(rows[TARGET][~np.any([objected for objected, _ in objections], axis=0)])
+        # Which rows to set aside would depend on their order of arrival, so the model stops.
+        if len(codes) + len(new := met[~np.isin(met, codes)]) > MOST_CATEGORIES:
+            raise InputError(
+                f"{self.model.target} has over {MOST_CATEGORIES} categories, the limit."
+            )
+        self.found += map(self.spell, new)
 
 
 def _amount(given: Mapping[str, Any], name: str, default: float) -> float:

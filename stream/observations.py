@@ -27,6 +27,7 @@ TIME = "_time"
 KEY = "_key"
 ID = "_id"
 TEXT = ":text"
+_NOT_A_NUMBER = 2**30  # in place of the count of digits, so that other ids sort after numbers
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -74,6 +75,11 @@ def run_starts(values: NDArray[Any]) -> Ints:
     return np.append(len(values) > 0, values[1:] != values[:-1]).nonzero()[0]
 
 
+def id_rank(id: str) -> tuple[int, bytes]:
+    """One id's place in `learning_order`."""
+    return len(id) if id.isascii() and id.isdigit() else _NOT_A_NUMBER, id.encode()
+
+
 def learning_order(batch: pa.Table, keys: Ints) -> Ints:
     """By key number, time, id, and then as given. Ids that are whole numbers sort as numbers."""
     order = keys.argsort(kind="stable")
@@ -83,14 +89,20 @@ def learning_order(batch: pa.Table, keys: Ints) -> Ints:
         return order
     columns = {"key": keys, "time": batch[TIME]}
     if has_ids:
-        digits = pc.if_else(pc.ascii_is_decimal(batch[ID]), pc.binary_length(batch[ID]), 2**30)
+        digits = pc.if_else(
+            pc.ascii_is_decimal(batch[ID]), pc.binary_length(batch[ID]), _NOT_A_NUMBER
+        )
         columns |= {"digits": digits, "id": batch[ID]}
     order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]).to_numpy()
     return np.asarray(order, np.int64)
 
 
 def join_by_time(batch: pa.Table, prefix: str, partner: pa.Table) -> pa.Table:
-    """Add the cells of the partner's last row at each row's very time. Nothing is filled in."""
+    """Add the cells of the partner's last row at each row's very time. Nothing is filled in.
+
+    The prefix is the partner's alone, also where it has no row.
+    """
+    batch = batch.select([name for name in batch.column_names if not name.startswith(f"{prefix}_")])
     ours, theirs = batch[TIME].to_numpy(), partner[TIME].to_numpy()
     if not len(theirs):
         return batch

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from betatrail.stream.errors import DamagedStateError
 from betatrail.stream.kernels.arrays import group_rows
 from betatrail.stream.observations import Bools, Floats, Ints
 from betatrail.stream.ragged import Ragged, offsets_of, ranges
@@ -20,6 +21,9 @@ class Pieces:
 
     offsets: Ints
     begins_key: Bools
+    # How many floats of earlier rows each piece's state may hold. Where they do not fit, `tails`
+    # sets this to 0 and, unless the piece ends its key, leaves them out: that state is void.
+    room: Ints | None = None
 
     @classmethod
     def of_keys(cls, counts: Ints | list[int]) -> Self:
@@ -41,7 +45,7 @@ class Pieces:
 
     def among(self, kept: Ints) -> "Pieces":
         """The same pieces, once only the rows at the rising positions `kept` are left."""
-        return Pieces(kept.searchsorted(self.offsets), self.begins_key)
+        return Pieces(kept.searchsorted(self.offsets), self.begins_key, self.room)
 
     def shares(self, most: int) -> list[slice]:
         """Runs of pieces with about as many rows each, cut only between keys."""
@@ -69,9 +73,12 @@ class Continued(NamedTuple):
     oldest: Ints  # for each piece, where its key's rows begin, the earlier ones included
     starts: Ints
     stops: Ints
+    pieces: Pieces
 
     @classmethod
     def of(cls, rows: Floats, pieces: Pieces, tails: Ragged) -> Self:
+        if (tails.lengths % len(rows)).any():
+            raise DamagedStateError
         counts, keys = tails.lengths // len(rows), pieces.key_numbers
         key_starts = pieces.offsets[:-1][pieces.begins_key]
         shifts = counts.cumsum()
@@ -83,9 +90,14 @@ class Continued(NamedTuple):
             (key_starts + shifts - counts)[keys],
             pieces.offsets[:-1] + shifts[keys],
             pieces.offsets[1:] + shifts[keys],
+            pieces,
         )
 
     def tails(self, firsts: Ints) -> Ragged:
         """For each piece, the rows from `firsts` to its end: what the next batch will need."""
+        if (room := self.pieces.room) is not None:
+            room[(self.stops - firsts) * len(self.rows) > room] = 0
+            goes_on = ~np.append(self.pieces.begins_key[1:], True)
+            firsts = np.where(goes_on & (room == 0), self.stops, firsts)
         values = self.rows[:, ranges(firsts, self.stops)].T.ravel()
         return Ragged.end_to_end(values, (self.stops - firsts) * len(self.rows))

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from betatrail.stream.errors import DamagedStateError
 from betatrail.stream.kernels.arrays import copy_runs
 from betatrail.stream.observations import Floats, Ints
 
@@ -71,7 +72,12 @@ class Ragged:
         """The inverse of `join`. An empty array splits into empty parts."""
         lengths = np.zeros((count, len(self)), np.int64)
         filled = self.lengths.nonzero()[0]
-        lengths[:, filled] = self.values[self.starts[filled] + np.arange(count)[:, None]]
+        places = self.starts[filled] + np.arange(count)[:, None]
+        given = self.values.take(places, mode="clip") if len(filled) else places
+        # The compiled code trusts these lengths, and they come from a file.
+        if not ((given >= 0).all() and (given.sum(axis=0) + count == self.lengths[filled]).all()):
+            raise DamagedStateError
+        lengths[:, filled] = given
         starts = self.starts + count + lengths.cumsum(axis=0) - lengths
         return [Ragged(self.values, *part) for part in zip(starts, lengths, strict=True)]
 

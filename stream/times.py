@@ -9,6 +9,7 @@ from betatrail.stream.errors import InputError
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+EARLIEST, LATEST = -(2**62), 2**62  # beyond every time, step and commit number
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 UNITS = {
     "ms": SECOND // 1000,

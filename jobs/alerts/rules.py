@@ -38,6 +38,14 @@ class Alert(Settings):
 
     def check(self, where: str, models: Mapping[str, Model], streams: Mapping[str, Stream]) -> None:
         """That what it names exists."""
+        from apprise import Apprise
+
+        for number, address in enumerate(self.notify, start=1):
+            if "${" not in address and not Apprise.instantiate(address):
+                raise InputError(
+                    f"{where}.notify: address {number} is not one that Apprise knows. "
+                    "For a webhook, write json://HOST/PATH, or jsons:// for TLS."
+                )
         if self.stale is not None:
             if self.stale not in streams:
                 raise InputError(

@@ -11,18 +11,18 @@ from betatrail.jobs.alerts.rules import Alert
 from betatrail.storage import outbox
 from betatrail.storage.database import Transaction
 from betatrail.storage.follower import Stretch
-from betatrail.storage.log import EARLIEST
-from betatrail.storage.tracker import Tracker
+from betatrail.storage.log import SEQ
+from betatrail.storage.tracker import Tracker, looked_up
 from betatrail.stream import expressions
 from betatrail.stream.design import Design
 from betatrail.stream.folds import Fold, Folded
 from betatrail.stream.inference.alarms import bets_on_amounts, bets_on_chances, ride
 from betatrail.stream.kernels.fold import TIME as ROW_TIME
 from betatrail.stream.listing import Text, as_array
-from betatrail.stream.observations import KEY, TEXT, TIME, Floats, column_name, run_starts
+from betatrail.stream.observations import KEY, TEXT, TIME, Bools, Floats, column_name, run_starts
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged
-from betatrail.stream.times import Precision, format_time, parse_span
+from betatrail.stream.times import EARLIEST, LATEST, Precision, format_time, parse_span
 
 BACKFILL_ROWS = 1_000  # more for one key in one commit is history being loaded, not news
 
@@ -36,7 +36,8 @@ class Memory:
     step: int
     time: int
     holds: bool
-    lagged: str = ""
+    lagged: str = ""  # a condition's earlier rows
+    estimates: str = ""  # a change detector's last, and its bets' worth
     capital: list[float] = field(default_factory=list)
 
 
@@ -55,10 +56,20 @@ class Case:
 
 class Watch:
     def __init__(
-        self, transaction: Transaction, alerts: Mapping[str, Alert], is_pushed: bool
+        self,
+        transaction: Transaction,
+        alerts: Mapping[str, Alert],
+        first_seqs: Mapping[int, int],
+        is_pushed: bool,
     ) -> None:
+        self.first_seqs = first_seqs  # by key, the number of its first row in this commit
         self.transaction, self.alerts, self.is_pushed = transaction, alerts, is_pushed
         self.cases: dict[str, dict[str, Case]] = {name: {} for name in alerts}
+
+    def lags(self, tracker: Tracker) -> int:
+        """How many steps before a change the model's conditions need to see."""
+        conditions = (alert.when for _, alert in self._on(tracker) if alert.when)
+        return max((expressions.parse(text).depth + 1 for text in conditions), default=0)
 
     def observe(self, tracker: Tracker, stretch: Stretch) -> None:
         for name, alert in self._on(tracker):
@@ -73,8 +84,10 @@ class Watch:
             if not spans:
                 continue
             self._open_cases(name, tracker, stretch, spans)
+            seqs = stretch.batch[SEQ].to_numpy()[folded.positions]
+            are_written = seqs >= looked_up(self.first_seqs, keys, default=LATEST)
             judge = (
-                _Condition(alert, tracker.fold, folded)
+                _Condition(alert, tracker.fold, folded, are_written)
                 if alert.when
                 else _Change(alert, tracker, folded)
             )
@@ -142,7 +155,8 @@ class Watch:
 class _Condition:
     """Finds the last new row at which an expression turns true."""
 
-    def __init__(self, alert: Alert, fold: Fold, folded: Folded) -> None:
+    def __init__(self, alert: Alert, fold: Fold, folded: Folded, are_written: Bools) -> None:
+        self.are_written = are_written  # by this commit
         self.design = Design([expressions.parse(alert.when or "")], lambda rows: ())
         columns = {TIME: folded.rows[ROW_TIME], "step": folded.steps.astype(float)}
         for name, column in fold.trajectory(folded).items():
@@ -157,14 +171,15 @@ class _Condition:
         memory.lagged = prepared.tails.to_bytes()[0].hex()
         if not len(prepared.positions):
             return None
-        holds = np.nan_to_num(prepared.rows[1]) != 0
-        is_new = self.steps[rows][prepared.positions] > case.step_before
-        is_new &= prepared.rows[0] >= case.time_before
-        # Rows that were only folded again have been judged before: new ones follow on from then.
-        before = memory.holds if goes_on else case.held_before
-        entries = holds[is_new] & ~np.append(before, holds[is_new][:-1])[: is_new.sum()]
+        times, holds = prepared.rows[0], np.nan_to_num(prepared.rows[1]) != 0
+        # Rows that were only folded again have been judged before. A tie may be new wherever its
+        # id puts it; but a correction of the newest row is not news if that was reported.
+        is_new_tie = (times == case.time_before) & self.are_written[rows][prepared.positions]
+        is_new_tie[-1] &= not case.held_before or self.steps[rows][-1] > case.step_before
+        held = np.append(memory.holds if goes_on else case.held_before, holds[:-1])
+        entries = (holds & ~held & (is_new_tie | (times > case.time_before))).nonzero()[0]
         memory.holds = bool(holds[-1])
-        return rows.start + int(prepared.positions[is_new][entries][-1]) if entries.any() else None
+        return rows.start + int(prepared.positions[entries[-1]]) if len(entries) else None
 
 
 class _Change:
@@ -191,12 +206,12 @@ class _Change:
         earlier = (
             folded.estimates[::2, first - 1]
             if first > rows.start
-            else np.frombuffer(bytes.fromhex(memory.lagged))
+            else np.frombuffer(bytes.fromhex(memory.estimates))
         )
         bets = _bets(self.tracker.fold, folded, slice(first, rows.stop), earlier)
         capital = np.array(memory.capital or np.zeros(len(bets)))
         alarm = ride(bets, stakes.clip(0) / self.budget, capital)
-        memory.capital, memory.lagged = (
+        memory.capital, memory.estimates = (
             capital.tolist(),
             folded.estimates[::2, rows.stop - 1].tobytes().hex(),
         )

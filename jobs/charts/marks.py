@@ -47,6 +47,8 @@ THEME: Spec = {
         "title": None,
         "labelFontSize": 11,
         "symbolType": "stroke",
+        "symbolOpacity": 1,
+        "symbolStrokeWidth": 3,
         "offset": 8,
         "columns": 5,
     },

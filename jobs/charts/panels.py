@@ -1,6 +1,7 @@
 """What each chart shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from betatrail.stream.observations import Floats
 from betatrail.stream.times import Precision, parse_time
 
 Z = 1.959963984540054
+MOST_BANDS = 4
 SCATTERED_ROWS = 3_500
 
 
@@ -77,26 +79,33 @@ class Canvas:
         return [chart for chart in charts if chart["layer"]]
 
     def across_keys(self, paths: Sequence[Path]) -> list[Spec]:
-        charts, terms = [], paths[0].fold.terms
-        for place, name in enumerate(terms):
-            ranges = [marks.settled_range(*_band(*path.term(place))) for path in paths]
-            limits = marks.padded_range(
-                np.array([bound for found in ranges if found for bound in found])
+        fold, charts = paths[0].fold, []
+        beliefs = {p.key: {t.name: t.belief for t in fold.describe(p.state).terms} for p in paths}
+        for place, name in enumerate(fold.terms):
+            bands = {path.key: _band(*path.term(place)) for path in paths}
+            ranges = filter(None, (marks.settled_range(*band) for band in bands.values()))
+            limits, under = marks.padded_range(np.array([*chain(*ranges)])), []
+            if isinstance(beliefs[paths[0].key].get(name), Chance):
+                limits = [0, 1]
+            elif len(paths) <= MOST_BANDS:
+                under = [
+                    self._key_band(path, bands[path.key], limits, list(bands)) for path in paths
+                ]
+            lines = {path.key: self._line_of(path, name) for path in paths}
+            subtitle = "By key" + " · bands: ±1.96 s.e." * bool(under)
+            charts.append(self._lines(name, subtitle, lines, limits, (), *under))
+        if fold.terms:
+            term = fold.main_term
+            charts += _density(
+                term, {key: own[term] for key, own in beliefs.items() if term in own}
             )
-            charts.append(
-                self._lines(name, "By key", {p.key: self._line_of(p, name) for p in paths}, limits)
-            )
-        beliefs = {
-            p.key: t.belief
-            for p in paths
-            for t in p.fold.describe(p.state).terms
-            if t.name == terms[-1]
-        }
-        return [
-            chart
-            for chart in [*charts, *(_density(terms[-1], beliefs) if terms else ())]
-            if chart["layer"]
-        ]
+        return [chart for chart in charts if chart["layer"]]
+
+    def _key_band(self, path: Path, band: Sequence[Floats], limits: Any, keys: list[str]) -> Spec:
+        columns = {"x": self._across(path), "lo": band[1], "hi": band[2]}
+        data = table(columns, marks.extremes(band[:1]), name=path.key)
+        axes = {"x": self.x, "y": amount("lo", limits), "y2": {"field": "hi"}}
+        return layer("area", data, {"opacity": 0.14}, color=legend(keys), **axes)
 
     def _across(self, path: Path) -> Floats:
         return path.column("step") if self.by_step else path.column("time") / 1000
@@ -177,7 +186,7 @@ class Canvas:
                     x=self.x,
                 )
             )
-            notes.append("green: restated from")
+            notes.append("green: where restatements began")
         return panel(name, " · ".join(notes), *layers)
 
     def _series(self, path: Path, detail: Detail) -> Spec:
@@ -366,5 +375,5 @@ def _density(name: str, beliefs: Mapping[str, Belief]) -> Iterator[Spec]:
         f"Posterior of {name}",
         "Density, given all that has been learned",
         area,
-        area | {"mark": "line"},
+        area | {"mark": {"type": "line"}},
     )

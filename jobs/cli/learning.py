@@ -24,8 +24,13 @@ from betatrail.stream.errors import InputError
 @click.option(
     "--speed", metavar="PACE", help="Play it: rows a second (50), or data time a second (30d, 60x)."
 )
+@click.option(
+    "--as-key", metavar="KEY", help="The key of all rows, for a file without that column."
+)
 @options.config
-def ingest(stream: str, file: str, replace: bool, speed: str | None, config: Path) -> None:
+def ingest(
+    stream: str, file: str, replace: bool, speed: str | None, as_key: str | None, config: Path
+) -> None:
     """Store a file's rows and learn them. FILE may be - for standard input.
 
     Rows that came before add nothing; with `id` on the stream, changed ones are corrections.
@@ -35,7 +40,7 @@ def ingest(stream: str, file: str, replace: bool, speed: str | None, config: Pat
 
     options.start_logging()
     with synced(config) as advancer:
-        report = job.ingest(advancer, stream, file, replace, speed)
+        report = job.ingest(advancer, stream, file, replace, speed, as_key)
     click.echo(f"{stream}: {report}.")
     report.log_warnings(stream)
     if report.problems:

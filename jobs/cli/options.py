@@ -20,11 +20,21 @@ if TYPE_CHECKING:
 log = logging.getLogger("betatrail")
 FILE_FORMATS = ("csv", "json", "parquet")
 
+
+def _only_one(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> str | None:
+    if len(given) > 1:
+        raise click.BadParameter("give one key here, or none for all.")
+    return given[0] if given else None
+
+
 path_type = click.Path(path_type=Path)
 config = click.option(
     "--config", type=path_type, default="config.yaml", show_default=True, help="The config file."
 )
-key = click.option("--key", help="One key, such as a symbol.")
+key = click.option("--key", multiple=True, callback=_only_one, help="One key, such as a symbol.")
+keys = click.option("--key", "keys", multiple=True, help="Only this key; may be repeated.")
 at = click.option("--at", metavar="TIME|STEP", help="As of this time in the data, or this step.")
 known_at = click.option(
     "--known-at", metavar="TIME", help="What the store would have said at this time."

@@ -10,7 +10,7 @@ from betatrail.stream.errors import InputError
 
 @click.command()
 @click.argument("model")
-@options.key
+@options.keys
 @click.option("--from", "start", metavar="TIME", help="The earliest time.")
 @click.option("--to", "end", metavar="TIME", help="The latest time; a bare date means its end.")
 @click.option(
@@ -25,7 +25,7 @@ from betatrail.stream.errors import InputError
 @options.config
 def history(
     model: str,
-    key: str | None,
+    keys: tuple[str, ...],
     start: str | None,
     end: str | None,
     every: int,
@@ -38,7 +38,10 @@ def history(
     """Print a model's trajectory, a row for each observation learned."""
     from betatrail.storage.history import Selection
 
-    style, selection = options.format_of(out, style, "table"), Selection(key, start, end, every)
+    style, selection = (
+        options.format_of(out, style, "table"),
+        Selection(keys or None, start, end, every),
+    )
     with (
         options.opened(config, model) as store,
         store.listing(model, selection, known_at, revisions) as listing,
@@ -106,6 +109,8 @@ def predict(
     given = options.named_values(values, "predict")
     with options.opened(config, model) as store:
         told = store.predict(model, key, values=given, level=level, at=at, known_at=known_at)
+    if any(not text.number(row["forecast"]) for row in told):
+        options.log.warning("A forecast is empty where the rows so far do not determine it.")
     options.show(
         told,
         style,
@@ -115,7 +120,7 @@ def predict(
 
 @click.command()
 @click.argument("models", nargs=-1, required=True)
-@click.option("--key", "keys", multiple=True, help="Only this key; may be repeated.")
+@options.keys
 @click.option("--term", help="The term by which to rank keys.  [default: the last]")
 @click.option("--seed", type=click.IntRange(0), help="Makes the Thompson draw repeatable.")
 @options.known_at

@@ -136,9 +136,13 @@ def comparison(told: Told) -> str:
     leader = printable(told["leader"])
     verdict = f"{leader} is best" if told["decided"] else f"undecided; {leader} leads"
     evidence = f"e-value {told['e_value']:.3g}, and {told['e_needed']:g} decides"
+    lead = ""
+    if "lead" in told:
+        low, high = map(number, (told["lead_lo"], told["lead_hi"]))
+        lead = f"Lead over the next: {number(told['lead'])} (95%: {low} to {high})\n"
     validity = "Valid" if told["exact"] else "Approximately valid"
     return (
-        f"{ranking}\n\nThompson draw: {printable(told['thompson'])}\nVerdict: "
+        f"{ranking}\n\n{lead}Thompson draw: {printable(told['thompson'])}\nVerdict: "
         f"{verdict} ({evidence}).\n"
         f"{validity} at 5% however often you look, which P(best) is not."
     )
@@ -172,6 +176,8 @@ def status(told: Told) -> str:
 def _troubles(told: Told) -> Iterator[str]:
     for stream in told["streams"]:
         name = stream["name"]
+        if (stream["lag_seconds"] or 0) < -86_400:
+            yield f"{name}: its newest row lies in the future, at {stream['newest']}"
         for failure in stream["latest_failures"][:3]:
             yield (
                 f"{name}: {'error' if stream['failing'] else 'earlier error'} at {failure['at']}: "

@@ -47,9 +47,11 @@ def demo(context: click.Context, serve: bool, listen: str, folder: Path) -> None
     if not daemon.run_once():
         raise BetatrailError("The demo did not finish.")
     for model in daemon.config.models:
-        context.invoke(queries.summary, model=model, config=config)
+        context.invoke(queries.summary, model=model, key=None, config=config)
         click.echo(f"\n{'-' * 100}\n")
-    context.invoke(queries.plot, model="dax_levels", out=folder / "dax_levels.png", config=config)
+    context.invoke(
+        queries.plot, model="dax_levels", key=None, out=folder / "dax_levels.png", config=config
+    )
     click.echo(
         f"Try next:\n  cd {shlex.quote(str(folder))}\n"
         "  betatrail history smi_beta --every 250      the beta as experience grew\n"

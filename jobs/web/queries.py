@@ -6,7 +6,7 @@ from itertools import chain
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import StringConstraints
@@ -18,7 +18,7 @@ from betatrail.storage.history import Selection
 from betatrail.storage.scope import Scope
 from betatrail.storage.status import latest_commit
 from betatrail.stream import times, writers
-from betatrail.stream.errors import InputError
+from betatrail.stream.errors import InputError, suggest
 from betatrail.stream.listing import Listing, length
 
 if TYPE_CHECKING:
@@ -45,12 +45,23 @@ def latest_change(store: Store) -> int:
         return latest_commit(connection)
 
 
+def _refuse_unknown(request: Request) -> None:
+    """A misspelt `known_at` must not be answered with today's numbers."""
+    valid = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    for name in request.query_params.keys() - valid:
+        advice = suggest(name, valid) if valid else "This route takes none."
+        raise InputError(f"Unknown parameter {name!r}. {advice}")
+
+
 def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
     errors: dict[int | str, dict[str, Any]] = {
         400: {"description": "A mistake."},
         404: {"description": "Not found."},
     }
-    api, store = APIRouter(prefix="/api", responses=errors), daemon.store
+    api, store = (
+        APIRouter(prefix="/api", responses=errors, dependencies=[Depends(_refuse_unknown)]),
+        daemon.store,
+    )
 
     @api.get(
         "/models/{name}/history",
@@ -59,7 +70,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
     def history(
         request: Request,
         name: Text,
-        key: Text | None = None,
+        key: Texts,
         start: Annotated[Text | None, Query(alias="from")] = None,
         end: Annotated[Text | None, Query(alias="to")] = None,
         every: Count = 1,
@@ -74,7 +85,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         """The trajectory: every row, or with `limit` a page and a `Link` to the next."""
         step, _, last_key = (after or "").partition(":")
         selection = Selection(
-            key, start, end, every, (last_key, int(step)) if after else None, limit
+            key or None, start, end, every, (last_key, int(step)) if after else None, limit
         )
         headers = {}
 

@@ -66,10 +66,16 @@ class RLS(Estimator, base.Regressor):
             self._learn_row({"y": y, "w": w, **{f"x{j}": v for j, v in enumerate(values)}}, time)
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
-        """The forecast. Terms that the data do not yet identify count as zero."""
+        """Terms that the data do not yet identify count as zero. A bad value gives NaN."""
         if not self._features and not self.intercept:
             return 0.0
         values = self._known_values(x) or [x.get(name, 0.0) for name in self._features]
+        try:
+            is_plain = hypot(*values) <= LARGEST
+        except (TypeError, OverflowError):
+            is_plain = False
+        if not is_plain:
+            return nan
         if stepper := self._stepper or self._quick():
             stepper.load(0.0, nan, *values)  # without a weight, no interval is computed
             stepper.step()
@@ -97,6 +103,7 @@ class RLS(Estimator, base.Regressor):
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         if isinstance(X, np.ndarray | list):
             frame = frame.add_prefix("x")
+        y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
         if lacking := set(self._features) - set(frame.columns):
             raise InputError(
                 f"X lacks the feature {lacking.pop()!r}, which this model has learned."

@@ -1,7 +1,7 @@
 """Reading an input to its end, so that every refusal comes before the first batch."""
 
 import io
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -13,6 +13,7 @@ from betatrail.stream.files import delimited, limits, objects, raw, unpacking
 from betatrail.stream.files.conversion import Conversion, Dialect, LineError
 from betatrail.stream.files.opening import Input, name_of, open_source
 from betatrail.stream.files.spool import Scratch, Spool, in_batches
+from betatrail.stream.files.versions import Tables, last_versions
 from betatrail.stream.layout import Layout
 from betatrail.stream.observations import TIME, Reject, precision_of
 from betatrail.stream.times import Precision
@@ -27,11 +28,12 @@ class Recording:
     """An input that has been read and found sound. Closing it removes its temporary files."""
 
     rows: int
+    repeats: int  # further lines, which a later one with the same id overrules
     timed: bool
     precision: Precision
     rejects: list[Reject]
     dialect: Dialect
-    _tables: Callable[[], Iterable[pa.Table]] = field(repr=False)
+    _tables: Tables = field(repr=False)
     _scratch: Scratch = field(repr=False)
 
     def batches(self, size: int = raw.CHUNK_ROWS) -> Iterator[pa.Table]:
@@ -136,7 +138,7 @@ class Survey:
         self.rows = self.rejected = 0
         self.faults: list[raw.Fault] = []
         self.precision = Precision.DATE
-        self.rises = self.falls = False
+        self.rises = self.falls = self.ties = False
         self.last: int | None = None
         # Parquet in order is quicker to read again than to spool, and its numbers need no survey.
         source = conversion.source
@@ -156,6 +158,7 @@ class Survey:
         last = times[0] if self.last is None else self.last
         self.rises = self.rises or times[0] > last or (times[1:] > times[:-1]).any()
         self.falls = self.falls or times[0] < last or (times[1:] < times[:-1]).any()
+        self.ties = self.ties or times[0] == self.last or (times[1:] == times[:-1]).any()
         self.last = times[-1]
         if self.precision < Precision.MICROSECOND:
             self.precision = max(self.precision, precision_of(times))
@@ -181,14 +184,19 @@ class Survey:
                     part[0] for part in self.conversion.convert(self.formats, observe=False)
                 )
 
-        tables = self.spool.__iter__ if self.spool else read_again
+        tables: Tables = self.spool.__iter__ if self.spool else read_again
+        layout, repeats = self.conversion.layout, 0
+        if layout.id and (layout.id != layout.time or self.ties or self.falls):
+            tables, repeats = last_versions(tables)
         if self.falls:
-            spool = self.spool or Spool(self.scratch, read_again())
+            spool = self.spool if self.spool and not repeats else Spool(self.scratch, tables())
             tables = spool.sorted().__iter__ if self.rises else spool.backwards
         timed = self.conversion.timing is not None
         dialect = self.conversion.dialect(has_rows=self.rows > 0)
         precision = self.precision if timed else Precision.MICROSECOND
-        return Recording(self.rows, timed, precision, rejects, dialect, tables, self.scratch)
+        return Recording(
+            self.rows - repeats, repeats, timed, precision, rejects, dialect, tables, self.scratch
+        )
 
 
 def _is_number(column: pa.Array) -> bool:

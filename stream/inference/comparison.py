@@ -116,6 +116,9 @@ def compare_keys(
     return {
         "ranking": ranking,
         "thompson": thompson,
+        "lead": (lead := ranked[0].mean - ranked[1].mean),
+        "lead_lo": lead - (margin := 1.96 * math.hypot(ranked[0].deviation, ranked[1].deviation)),
+        "lead_hi": lead + margin,
         "exact": outcomes is not None,
         **verdict(names, evidence),
     }

@@ -103,6 +103,7 @@ def summarise(
 ) -> dict[str, Any]:
     """`precision` is None where rows have no times."""
     check_level(level)
+    tests = [tests] if isinstance(tests, str) else tests
     posterior, header = fold.describe(saved), fold.header(saved)
     steps, held = int(header[STEP]), recent.rows.shape[1]
 
@@ -129,6 +130,11 @@ def summarise(
         "tests": [],
         "notes": [],
     }
+    if (dispersion := posterior.facts.get("dispersion", 1)) > 2:
+        summary["notes"].append(
+            f"The data vary {dispersion:.3g} times as much as a Poisson's, so the rate is about "
+            f"{math.sqrt(dispersion):.2g} times less certain than its posterior says."
+        )
     if isinstance(fold, LearnerFold):
         first = max(held - CHANGE_ROWS, 0)
         found = change_points(fold, saved, recent.rows[:, first:])
@@ -136,7 +142,7 @@ def summarise(
         if posterior.linear:
             _add_tests(summary, fold.model, posterior.linear, recent, tests, skill.is_level(header))
     if tests and not posterior.linear:
-        raise InputError("Restrictions can be tested on rls and normal models only.")
+        raise InputError("Restrictions need an rls or normal model with one half-life or window.")
     return summary
 
 

@@ -19,7 +19,6 @@ from betatrail.stream.kernels.fold import (
     copy,
     fill,
     line_of,
-    name_of,
     read_row,
 )
 from betatrail.stream.kernels.lanes import at
@@ -83,4 +82,4 @@ def compile_change_scan(update: Update) -> Callable[..., None]:
                 runs[run, LOG_CHANCE] -= peak + math.log(total)
             regime_starts[i] = runs[best, BORN]
 
-    return kernel(scan, variant=name_of(update))
+    return kernel(scan, built_from=estimate)

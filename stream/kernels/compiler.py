@@ -3,6 +3,8 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from inspect import getfile
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,10 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # counting: callers own every array, and counting would cost more than the arithmetic.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
-# numba sees edits only to a kernel's own file, so the shared files go into each cache's name.
-_SHARED_CODE = zlib.crc32(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
-)
+_SHARED_FILES = sorted(Path(__file__).parent.glob("*.py"))
 
 
 def inline(function: Function) -> Function:
@@ -33,9 +32,19 @@ def routine(function: Function) -> Function:
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
-def kernel(function: Function, variant: str = "") -> Function:
-    """An entry point, compiled at its first call and cached on disk."""
-    function.__qualname__ = f"{function.__name__}_{variant}_{_SHARED_CODE:x}"
+@cache
+def _checksum(*files: Path) -> int:
+    return zlib.crc32(b"".join(map(Path.read_bytes, files)))
+
+
+def kernel(function: Function, built_from: Callable[..., Any] | None = None) -> Function:
+    """An entry point, compiled at its first call and cached on disk.
+
+    numba sees edits only to the function's own file. So the cache's name has a checksum of the
+    shared files, and of the file of the learner that it is `built_from`.
+    """
+    learner = [Path(getfile(built_from))] if built_from else []
+    function.__qualname__ = f"{function.__name__}_{_checksum(*_SHARED_FILES, *learner):x}"
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         compiled.enable_caching()

@@ -230,7 +230,7 @@ def compile_fold(update: Update, fixed_terms: int = 0) -> Callable[..., None]:
             state[STACKED] = split - oldest
             piece[OLDEST] = oldest
 
-    return kernel(fold, variant=name_of(update))
+    return kernel(fold, built_from=update.estimate)
 
 
 @cache
@@ -247,11 +247,7 @@ def compile_judge(update: Update) -> Callable[..., None]:
             score(at(state, 0), verdict)
             _write_verdict(verdict, shown, at(out, (2 * terms + 1) * height - count + i), height)
 
-    return kernel(judge, variant=name_of(update))
-
-
-def name_of(update: Update) -> str:
-    return update.estimate.__module__.rpartition(".")[2]
+    return kernel(judge, built_from=update.estimate)
 
 
 @kernel

@@ -133,7 +133,7 @@ class Average(Compiled):
         return [term for term in first if all(term in terms for terms in others)]
 
     def terms(self) -> list[str]:
-        return [*self.members, *self.shared_terms()]
+        return [*self.shared_terms(), *self.members]
 
     def outcome(self) -> str:
         return next(iter(self.members.values())).outcome()
@@ -178,6 +178,14 @@ class AverageFold(Fold):
     def inputs(self) -> set[Input]:
         return {source for member in self.members for source in member.inputs}
 
+    @property
+    def main_term(self) -> str:
+        return (self.model.shared_terms() or self.terms)[-1]
+
+    @property
+    def looks_back(self) -> bool:
+        return any(member.looks_back for member in self.members)
+
     def value_names(self) -> set[str]:
         return {name for member in self.members for name in member.value_names()}
 
@@ -206,14 +214,16 @@ class AverageFold(Fold):
         out, steps, own = self.engine.run(rows, pieces := pieces.among(positions), own)
 
         estimates = np.full((2 * len(self.terms), len(positions)), np.nan)
-        estimates[: 2 * len(runs)], weights = out[: 2 * len(runs)], out[: 2 * len(runs) : 2]
-        for place, term in list(enumerate(self.terms))[len(runs) :]:
-            if all(term in member.terms for member in self.members):
-                paths = [
-                    run.estimates[2 * member.terms.index(term) :][:2, pick]
-                    for member, run, pick in zip(self.members, runs, picks, strict=True)
-                ]
-                estimates[2 * place : 2 * place + 2] = _mix(weights, *np.swapaxes(paths, 0, 1))
+        first, stop = len(self.fixed_terms) - len(runs), len(self.fixed_terms)
+        estimates[2 * first : 2 * stop], weights = out[: 2 * len(runs)], out[: 2 * len(runs) : 2]
+        for place, term in enumerate(self.terms):
+            if not first <= place < stop and all(term in member.terms for member in self.members):
+                paths = np.full((2, len(runs), len(positions)), np.nan)
+                for k, (member, run) in enumerate(zip(self.members, runs, strict=True)):
+                    # A label that a later member found first has no estimates in this run.
+                    if len(found := run.estimates[2 * member.terms.index(term) :]):
+                        paths[:, k] = found[:2, picks[k]]
+                estimates[2 * place : 2 * place + 2] = _mix(weights, *paths)
         named = dict(zip(self.shown, out[2 * len(runs) :], strict=True))
         states = Ragged.join([own, *(run.states for run in runs)])
         return Folded(
@@ -246,7 +256,7 @@ class AverageFold(Fold):
             for name in beliefs[0]
             if all(name in belief for belief in beliefs)
         ]
-        return rivals._replace(terms=[*rivals.terms, *shared])
+        return rivals._replace(terms=[*shared, *rivals.terms])
 
     def predict(self, saved: Ragged, given: Mapping[str, Any], level: float) -> Floats:
         own, theirs = self._split(saved)

@@ -26,7 +26,11 @@ def _checked_formula(given: Any) -> str:
     return str(given).strip()
 
 
-def _checked_length(given: Any) -> float | str:
+def _checked_length(given: Any) -> float | str | None:
+    if str(given).lower() in ("inf", "all"):
+        return None
+    if isinstance(given, list | tuple):
+        raise ValueError("a list makes an average, which needs `replay` or the config.")
     try:
         steps = float(given)
     except (TypeError, ValueError):

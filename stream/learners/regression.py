@@ -118,8 +118,8 @@ def _estimate(space: Workspace, factor: Address) -> None:
         flat_terms += (information > 0) & (constants[PRIOR + 2 * j + 1] == 0)
 
     squares = factor[DIAGONAL * stride + terms]
-    # So little is what rounding leaves of an exact fit.
-    if squares < 1e-58 * factor[SQUARES * stride + terms]:
+    dust = 1e-58 * factor[SQUARES * stride + terms]  # what rounding leaves where zero is exact
+    if squares < dust:
         squares = 0.0
     dof = 2 * constants[SHAPE] + factor[COUNT] - flat_terms
     noise = (2 * constants[SCALE] + squares) / dof if dof > 0 else math.nan
@@ -132,7 +132,10 @@ def _estimate(space: Workspace, factor: Address) -> None:
         factors.solve_row(factor, terms, j, coefficients)
         variance = noise * factors.invert_row(factor, terms, j, inverse, variances)
         is_known = variances[j] > 0
-        space.posterior[2 * j] = coefficients[j] if is_known else math.nan
+        share = coefficients[j] * factor[SQUARES * stride + j] * coefficients[j]
+        space.posterior[2 * j] = (
+            math.nan if not is_known else coefficients[j] if share >= dust else 0.0
+        )
         space.posterior[2 * j + 1] = math.sqrt(variance) if is_known else math.nan
 
 

@@ -121,9 +121,10 @@ class RiverModel(Model):
     def terms(self) -> list[str]:
         last = self.estimator()[1]
         has_weights = isinstance(getattr(last, "weights", None), dict)
-        return (
-            ["intercept"] * hasattr(last, "intercept") + list(self.features) if has_weights else []
-        )
+        amounts = [
+            name for name, formula in self.features.items() if not formula.startswith("text(")
+        ]
+        return ["intercept"] * hasattr(last, "intercept") + amounts if has_weights else []
 
     def outcome(self) -> str:
         return expressions.parse(self.target or "0", as_label=True).text
@@ -180,7 +181,9 @@ class RiverFold(Fold):
                 try:
                     out[i] = self._learn(self.live[key], rows[:, i])
                 except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                    set_aside.append(SetAside(positions[i : i + 1], f"River refused it: {error!r}"))
+                    set_aside.append(
+                        SetAside(positions[i : i + 1], f"River refused it: {error!r}{self._advice}")
+                    )
             ends[piece] = *self.live[key].header, key
         learned = (~np.isnan(out[:, 0])).nonzero()[0]
         (steps,), estimates, verdicts = np.split(
@@ -220,6 +223,10 @@ class RiverFold(Fold):
                     f"The next value of {name} is not known. Give its columns' values."
                 )
         return self._forecast(self._live_of(saved), self._features(row), math.nan)
+
+    @property
+    def _advice(self) -> str:
+        return "; text needs a step such as preprocessing.OneHotEncoder" * any(self.is_text[2:])
 
     def _live_of(self, saved: Ragged) -> _Live:
         return self.live[saved.split(3)[2][0][0]]

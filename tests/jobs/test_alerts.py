@@ -141,3 +141,14 @@ def test_change_alerts_on_rates(project, learner, before, after):
         "50y",
     )
     assert DAYS[1700] < raised[0][1] < DAYS[1800]
+
+
+def test_a_new_row_is_judged_wherever_its_id_sorts_it_and_keeps_its_lags(project):
+    alert = {"model": "m", "when": "diff(actual, 20) > 50", "notify": "${HOOK}"}
+    project.configure(streams={"s": STREAMS["s"] | {"id": "n"}}, models=LATEST, alerts={"a": alert})
+    project.ingest(
+        "s", {"time": DAYS[:1030], "who": "k", "n": [f"m{n}" for n in range(1030)], "y": 1}
+    )
+    project.push("s", [{"time": DAYS[1029], "who": "k", "n": "a", "y": 99}])
+    project.push("s", [{"time": DAYS[1029], "who": "k", "n": "b", "y": 1}])
+    assert waiting(project) == [DAYS[1029]]

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from betatrail.jobs import charts, replay, sample
+from betatrail.jobs import charts, replay, replay_summary, sample
 from support.models import LINE, MODELS, sample_rows
 from support.project import COMMAND, assert_same_bits, command, read_csv
 
@@ -138,7 +138,7 @@ def test_a_mistake_gets_one_message(words, message):
         ("models: {bt_keys: {target: y}}", "cannot be a name"),
         ("models: {m: {target: y}, m: {target: x}}", 'line 2: found duplicate key "m"'),
         (
-            "models: {m: {target: y}}\nalerts: {a: {model: m, when: intercep > 1, notify: x}}",
+            "models: {m: {target: y}}\nalerts: {a: {model: m, when: intercep > 1, notify: '${X}'}}",
             "Did you mean 'intercept'?",
         ),
         ("listen: everywhere", "listen: write an address and a port"),
@@ -279,3 +279,39 @@ def test_reading_stored_rows_loads_no_heavy_library(project):
     subprocess.run(
         [sys.executable, "-c", script], cwd=project.folder, check=True, capture_output=True
     )
+
+
+def test_the_naive_forecast_of_a_label_is_right_as_often_as_it_repeats():
+    rows = sample_rows(600)
+    told = replay_summary(rows, learner="categorical", target="colour")
+    repeats = rows["colour"] == rows["colour"].shift()
+    assert [span["naive_accuracy"] for span in told["forecasts"][:2]] == [
+        repeats[1:].mean(),
+        repeats[-250:].mean(),
+    ]
+
+
+def test_several_series_without_a_key_do_not_pass_unnoticed(project):
+    long = project.file(pd.read_csv(sample.PRICES).melt("date", value_name="close"))
+    assert "--key" in command("replay", long, "--target", "ret(close)").stderr
+    assert not command("replay", long, "--target", "ret(close)", "--key", "variable").stderr
+    project.configure(streams={"s": {"source": "push", "time": "date", "id": "date"}})
+    assert "needs a `key`" in project.run("ingest", "s", long, ok=False).stderr
+    assert project.store.status()["streams"][0]["rows"] == 0
+
+
+def test_a_file_can_be_given_its_key_and_history_takes_several(project):
+    project.configure(streams=EVENTS, models={"m": {"target": "y", "half_life": [9, "all"]}})
+    for key in "abc":
+        project.ingest("s", sample_rows(5).drop(columns="who"), "--as-key", key)
+    rows = project.json("history", "m", "--key", "c", "--key", "a")
+    assert [row["key"] for row in rows] == ["a"] * 5 + ["c"] * 5
+    assert list(rows[0])[3:8:2] == ["intercept", "half_life_9", "half_life_all"]
+    assert "one key" in project.run("summary", "m", "--key", "a", "--key", "b", ok=False).stderr
+
+
+def test_an_exact_fit_claims_nothing_from_rounding():
+    [intercept, _] = replay_summary(
+        pd.DataFrame({"x": range(1, 6), "y": range(2, 12, 2)}), target="y", features=["x"]
+    )["terms"]
+    assert (intercept["estimate"], intercept["se"], intercept["p"] < 1) == (0, 0, False)

@@ -243,3 +243,35 @@ def test_a_long_window_rewinds_past_checkpoints_that_keep_no_state(numbered):
     numbered.ingest("s", rows[3500:3501])
     assert_folds(numbered, rows)
     numbered.run("verify")
+
+
+@pytest.mark.parametrize("day", [1, 9])
+def test_the_last_line_with_an_id_counts_wherever_it_moves_the_row(numbered, day):
+    lines = "time,who,number,y\n2024-01-02,k,a,1\n2024-01-03,k,b,2\n2024-01-04,k,c,3\n"
+    lines += f"2024-01-0{day},k,c,30\n"
+    numbered.configure(models={"m": MEAN})
+    assert [numbered.ingest("s", lines).stdout for _ in range(2)] == [
+        "s: 3 accepted, 1 duplicate.\n",
+        "s: 4 duplicate.\n",
+    ]
+    assert numbered.store.history("m")["actual"].tolist() == (
+        [30, 1, 2] if day == 1 else [1, 2, 30]
+    )
+
+
+def test_sharing_a_commit_does_not_change_what_a_bad_correction_does(numbered):
+    good = {"time": "2024-01-01", "who": "k", "number": 1, "y": 1}
+    numbered.configure(models={"m": MEAN}).push("s", [good, good | {"y": "oops"}])
+    assert numbered.store.history("m")["actual"].tolist() == [1]
+
+
+def test_a_tie_whose_id_sorts_last_does_not_rewind(numbered, monkeypatch):
+    row = {"time": "2024-01-01", "who": "k", "y": 1}
+    numbered.configure(models={"m": MEAN}).push("s", [row | {"number": n} for n in range(10)])
+    folded, follow = [], Follower.follow
+    monkeypatch.setattr(
+        Follower, "follow", lambda self, b: folded.append(len(b)) or follow(self, b)
+    )
+    for number in (10, "a", 11):
+        numbered.push("s", [row | {"number": number}])
+    assert folded == [1, 1, 13]

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 )
 
 from betatrail.jobs import replay
-from betatrail.storage import checkpoints, follower, log, recall
+from betatrail.storage import checkpoints, follower, log
 from betatrail.storage.verify import verify
 from betatrail.stream.errors import InputError
 from support.models import MODELS
@@ -150,7 +150,7 @@ def _met(history):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_any_history_of_changes(family, new_store, tmp_path_factory, monkeypatch):
-    for module in (checkpoints, follower, recall):
+    for module in (checkpoints, follower):
         monkeypatch.setattr(module, "SPACING", 4)
     monkeypatch.setattr(log, "BATCH_ROWS", 5)
     run_state_machine_as_test(

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy as sa
@@ -313,3 +314,34 @@ def test_a_migration_runs_whole_or_not_at_all(filled, monkeypatch, fails):
 
 def test_the_schema_s_format_is_the_last_migration():
     assert max(migrations.known_formats(), key=int) == schema.FORMAT
+
+
+def test_a_stray_time_or_a_broken_model_does_not_condemn_good_rows(each_project):
+    models = {"m": {"target": "y"}, "typo": {"target": "yy"}}
+    project = each_project.configure(streams={"s": {"source": "push"}}, models=models)
+    report = project.push("s", [{"y": 1}, {"y": 0}, {"y": 1, "time": 12.5}])
+    assert (report.counts["accepted"], report.counts["set_aside"]) == (2, 1)
+    assert [model["state"] for model in project.store.status()["models"]] == ["learning", "stuck"]
+
+
+def test_blanking_a_row_is_counted_as_the_correction_that_it_is(each_project):
+    project = each_project.configure(
+        streams={"s": {"source": "push", "id": "n"}}, models={"m": {"target": "y"}}
+    )
+    project.push("s", [{"n": 1, "y": 1}, {"n": 2, "y": 5}])
+    report = project.push("s", [{"n": 2, "y": None}])
+    assert (str(report), report.row_reasons) == ("1 corrected", {0: "m: y is missing"})
+    assert project.store.history("m")["actual"].tolist() == [1]
+
+
+@pytest.mark.parametrize("place", range(5))
+@pytest.mark.parametrize("value", [1e9, -1, np.nan])
+def test_a_damaged_state_is_an_error_and_not_a_crash(project, place, value):
+    project.configure(streams=STREAMS, models={"m": {"target": "y", "window": 5}}).ingest(
+        "s", ROWS[:30]
+    )
+    with project.store.database.writing() as transaction:
+        state = np.frombuffer(transaction.connection.scalar(sa.select(schema.heads.c.state))).copy()
+        state[place] = value
+        transaction.execute(schema.heads.update().values(state=state.tobytes()))
+    assert "damaged" in project.run("predict", "m", ok=False).stderr

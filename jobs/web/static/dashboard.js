@@ -27,7 +27,9 @@ function navigate(address) {
 }
 
 function askForToken() {
-  if (trouble.querySelector("form")) return;
+  const wasRefused = sessionStorage.getItem("token") !== null;
+  sessionStorage.removeItem("token");
+  if (trouble.querySelector("form") && !wasRefused) return;
   const field = element("input", { type: "password", id: "token", autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -35,7 +37,7 @@ function askForToken() {
     field.value = "";
     wake?.();
   };
-  const label = element("label", {}, "This daemon needs its BETATRAIL_TOKEN", field);
+  const label = element("label", {}, `${wasRefused ? "That was not it. " : ""}This daemon needs its BETATRAIL_TOKEN`, field);
   refill(trouble, element("form", { class: "card notice controls", onsubmit }, label, element("button", {}, "Open")));
   field.focus();
 }

@@ -13,7 +13,9 @@ function chartGrid() {
   async function draw(figure, spec) {
     const holder = element("div");
     const size = { width: figure.clientWidth - 32, height: 270, autosize: { type: "fit", contains: "padding" } };
-    const drawn = await vegaEmbed(holder, { ...spec, ...size }, { actions: false });
+    const { text, subtitle } = spec.title; // a title that is too long would squeeze the chart
+    const title = { text, subtitle: size.width < 460 ? subtitle.split(" · ") : subtitle, limit: size.width - 12 };
+    const drawn = await vegaEmbed(holder, { ...spec, ...size, title }, { actions: false });
     views.get(figure)?.finalize();
     views.set(figure, drawn);
     figure.setAttribute("aria-label", `${spec.title.text}. ${spec.title.subtitle}`);
@@ -43,6 +45,8 @@ export function modelPage(model, navigate) {
   const axis = element("select", { id: "x", onchange: onchange("x") }, new Option("time", ""), new Option("step", "step"));
   const knownAt = element("input", { id: "known_at", placeholder: "2026-03-03T17:30Z", size: 26, onchange: onchange("known_at") });
   const keyField = element("label", { hidden: "" }, "Key", picker);
+  const compareButton = element("button", { onclick: compare }, "Compare keys");
+  const verdict = element("div", { role: "status" });
   const controls = element(
     "div",
     { class: "controls" },
@@ -50,6 +54,7 @@ export function modelPage(model, navigate) {
     element("label", {}, "Draw over", axis),
     element("label", {}, "Overlay the belief as known at", knownAt),
     element("button", { onclick: download }, "Download CSV"),
+    compareButton,
   );
   const [facts, notices, charts] = [element("p", { class: "soft" }), element("div"), chartGrid()];
   const keyTable = sortableTable("Keys", { key: (name) => element("a", { href: address({ key: name }) }, name) });
@@ -59,17 +64,28 @@ export function modelPage(model, navigate) {
   });
 
   async function download() {
-    const reply = await request(`${path}/history`, { key, known_at: given("known_at"), format: "csv" });
+    const reply = await request(`${path}/history`, { key, format: "csv" });
     const href = URL.createObjectURL(await reply.blob());
     element("a", { href, download: `${model}.csv` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+
+  async function compare() {
+    try {
+      const { ranking, by, leader, decided, e_value, e_needed } = await get(`${path}/compare`);
+      const chance = `${leader} has the highest ${by} with probability ${ranking[0].p_best.toFixed(3)}.`;
+      const evidence = `the e-value is ${number(e_value, 3)}, and ${e_needed} decides`;
+      refill(verdict, notice(`${chance} Allowing for repeated looks, that is ${decided ? "settled" : "not yet settled"}: ${evidence}.`));
+    } catch (error) {
+      refill(verdict, notice(error.message));
+    }
   }
 
   function showControls(keys) {
     const names = [...new Set([key, ...keys.slice(0, MOST_KEYS_LISTED).map((row) => row.key)])].filter(Boolean).sort();
     const all = keys.length <= MOST_KEYS_TOGETHER ? [new Option("all", "")] : [];
     if (picker.length !== all.length + names.length) picker.replaceChildren(...all, ...names.map((name) => new Option(name, name)));
-    keyField.style.display = keys.length > 1 ? "" : "none";
+    keyField.style.display = compareButton.style.display = keys.length > 1 ? "" : "none";
     picker.value = key ?? "";
     axis.value = given("x") ?? "";
     if (document.activeElement !== knownAt) knownAt.value = given("known_at") ?? "";
@@ -94,5 +110,5 @@ export function modelPage(model, navigate) {
     await charts.show(specs);
   }
 
-  return { nodes: [element("h1", {}, model), facts, controls, notices, charts.node, keyTable.node, revisions.node], refresh };
+  return { nodes: [element("h1", {}, model), facts, controls, verdict, notices, charts.node, keyTable.node, revisions.node], refresh };
 }

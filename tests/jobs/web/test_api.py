@@ -157,6 +157,7 @@ def test_new_rows_and_restatements_come_as_events(http):
     ("route", "status", "message"),
     [
         ("mm/history", 404, "Did you mean 'm'"),
+        ("m/summary?knownat=2020-01-01", 400, "Did you mean 'known_at'"),
         ("m/history?key=z", 404, "no key"),
         ("m/history?to=soon", 400, "not a time"),
     ],

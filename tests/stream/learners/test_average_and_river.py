@@ -4,7 +4,7 @@ import pytest
 from river import cluster, linear_model, naive_bayes, optim, preprocessing
 from scipy import special
 
-from betatrail.jobs import replay
+from betatrail.jobs import replay, replay_summary
 from betatrail.stream.errors import InputError
 from betatrail.stream.learners import parse_model
 from support.models import sample_rows
@@ -108,3 +108,10 @@ def test_k_means_needs_no_target_and_gets_a_seed():
 def test_only_river_s_own_estimators_can_be_named(step, message):
     with pytest.raises(InputError, match=message):
         parse_model({"learner": "river", "target": "y", "features": ["x"], "pipeline": [step]})
+
+
+def test_members_may_find_a_category_at_different_rows():
+    plain = {"learner": "categorical", "target": "c"}
+    rows = pd.DataFrame({"c": ["u", "v", "u"], "w": [1, None, 1]})
+    members = {"weighted": plain | {"weight": "w"}, "plain": plain}
+    assert replay_summary(rows, learner="average", members=members)["n"] == 2

@@ -95,10 +95,11 @@ def test_named_categories_give_the_dirichlet_evidence():
     ] == pytest.approx([evidence] * 2, rel=1e-12)
 
 
-def test_categories_past_the_limit_are_set_aside():
-    trajectory = Categorical().trace([f"c{n}" for n in range(203)] + ["c0"])
-    assert len(trajectory) == 201
-    assert trajectory.attrs["set_aside"] == {"y is a new category, beyond the limit of 200": 3}
+def test_categories_past_the_limit_are_refused_and_change_nothing():
+    model = Categorical()
+    with pytest.raises(InputError, match="over 700 categories"):
+        model.trace([f"c{n}" for n in range(701)])
+    assert model.trace(["a"])["a"].tolist() == [1]
 
 
 @pytest.mark.parametrize("rate", [0.02, 3, 150, 4000, 1e6])
