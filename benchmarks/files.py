@@ -20,28 +20,14 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
 
     def replayed(column: str, *words: object) -> Lap:
         target.unlink(missing_ok=True)
-        return process(*words)._replace(
-            result=parquet.read_table(target, columns=[column])[0][-1].as_py()
-        )
+        return process(*words)._replace(result=parquet.read_table(target, columns=[column])[0][-1].as_py())
 
     for rows in (10_000_000, 100_000):
         generated(rows).to_parquet(source)
         ours = partial(
-            replayed,
-            "x0",
-            BETATRAIL,
-            "replay",
-            source,
-            "--target",
-            "y",
-            "--feature",
-            "x0",
-            "--out",
-            target,
+            replayed, "x0", BETATRAIL, "replay", source, "--target", "y", "--feature", "x0", "--out", target
         )
-        theirs = partial(
-            replayed, "coef_y_x0", peers.python, HERE / "peer_replay.py", source, target
-        )
+        theirs = partial(replayed, "coef_y_x0", peers.python, HERE / "peer_replay.py", source, target)
         yield race(
             f"`replay`, {rows:,} rows, Parquet to Parquet, whole process",
             "polars-online",
@@ -54,9 +40,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
         with read_file(text, Layout(), ["y"]) as recording:
             deque(recording.batches(), maxlen=0)
 
-    csv.write_csv(
-        pa.Table.from_pandas(generated(5_000_000, 2).round({"x0": 4, "x1": 4, "y": 4})), text
-    )
+    csv.write_csv(pa.Table.from_pandas(generated(5_000_000, 2).round({"x0": 4, "x1": 4, "y": 4})), text)
     yield race(
         "a clean CSV of 5,000,000 rows",
         "`pyarrow.csv`",

@@ -9,18 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from harness import (
-    BETATRAIL,
-    Lap,
-    Peers,
-    Row,
-    cost,
-    generated,
-    new_project,
-    process,
-    timed,
-    typical,
-)
+from harness import BETATRAIL, Lap, Peers, Row, cost, generated, new_project, process, timed, typical
 
 from betatrail.jobs.advance import Advancer
 from betatrail.jobs.sync import synced
@@ -46,16 +35,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
         generated(rows).to_parquet(source)
         config = configs[rows] = new_project(folder, str(rows), id="time")
         for work, words in {
-            "replay": (
-                "replay",
-                source,
-                "--target",
-                "y",
-                "--feature",
-                "x0",
-                "--out",
-                folder / "out.parquet",
-            ),
+            "replay": ("replay", source, "--target", "y", "--feature", "x0", "--out", folder / "out.parquet"),
             "ingest": ("ingest", "s", source, "--config", config),
             "export": ("history", "m", "--out", folder / "out.parquet", "--config", config),
         }.items():
@@ -63,10 +43,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
     for work in ("replay", "ingest", "export"):
         small, large = laps[work, 1_000_000], laps[work, 10_000_000]
         yield compared(
-            f"{work}, 1 and 10 million rows",
-            small.seconds / 1e6,
-            large.seconds / 1e7,
-            partial(cost, rows=1),
+            f"{work}, 1 and 10 million rows", small.seconds / 1e6, large.seconds / 1e7, partial(cost, rows=1)
         )
         yield compared("its peak memory", small.megabytes, large.megabytes, "{:.0f} MB".format)
 
@@ -78,9 +55,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
 
     script = "import numpy, betatrail.stream as s; s.RLS().trace(numpy.eye({0}), numpy.ones({0}))"
     os.environ["NUMBA_CACHE_DIR"] = str(folder / "cache")
-    first, other = (
-        process(sys.executable, "-c", script.format(width)).seconds for width in (2, 37)
-    )
+    first, other = (process(sys.executable, "-c", script.format(width)).seconds for width in (2, 37))
     del os.environ["NUMBA_CACHE_DIR"]
     yield compared("the first process ever, then one with a new width", first, other)
 
@@ -121,9 +96,7 @@ def on_keys(folder: Path, keys: int) -> float:
 
         def one_event() -> Lap:
             return timed(
-                lambda: push(
-                    advancer, time="2021-01-01T00:00:01", who=f"k{next(numbers) * 7919 % keys}"
-                )
+                lambda: push(advancer, time="2021-01-01T00:00:01", who=f"k{next(numbers) * 7919 % keys}")
             )
 
         return typical(one_event, 300)

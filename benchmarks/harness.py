@@ -41,9 +41,7 @@ class Peers:
     """Calls the functions of `peers.py` in the peers' own environment, one at a time."""
 
     def __init__(self) -> None:
-        self.python = Path(
-            os.environ.get("BETATRAIL_PEERS_PYTHON", ROOT / ".venv-peers/bin/python")
-        )
+        self.python = Path(os.environ.get("BETATRAIL_PEERS_PYTHON", ROOT / ".venv-peers/bin/python"))
         if not self.python.exists():
             subprocess.run(["python3.12", "-m", "venv", self.python.parents[1]], check=True)
             subprocess.run([self.python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
@@ -71,10 +69,7 @@ def process(*words: Any, cwd: Path | None = None) -> Lap:
     """A whole process, from start to exit. Its peak memory is taken by a small parent of its own,
     since a child's count starts at its parent's size."""
     measured = subprocess.run(
-        [sys.executable, "-S", HERE / "measure.py", *map(str, words)],
-        cwd=cwd,
-        capture_output=True,
-        text=True,
+        [sys.executable, "-S", HERE / "measure.py", *map(str, words)], cwd=cwd, capture_output=True, text=True
     )
     if measured.returncode:
         raise RuntimeError(measured.stderr)
@@ -93,9 +88,7 @@ def race(
     """After a round to warm up, the sides take turns. The ratio is the median over the rounds."""
     laps = [(ours(), theirs()) for _ in range(1 + rounds)][1:]
     if laps[-1][0].result is not None:
-        np.testing.assert_allclose(
-            *(lap.result for lap in laps[-1]), rtol=1e-6, atol=1e-9, err_msg=work
-        )
+        np.testing.assert_allclose(*(lap.result for lap in laps[-1]), rtol=1e-6, atol=1e-9, err_msg=work)
     times = [cost(median(lap.seconds for lap in side), rows) for side in zip(*laps, strict=True)]
     return work, against, *times, f"{median(b.seconds / a.seconds for a, b in laps):.2f}×"
 

@@ -13,16 +13,7 @@ from betatrail.jobs import replay
 from betatrail.stream import RLS, Bernoulli, Categorical, Hypotheses, Normal, Poisson
 
 COLUMNS = RACE
-SIZES = {
-    1: 900_000,
-    2: 700_000,
-    5: 400_000,
-    8: 250_000,
-    13: 150_000,
-    20: 80_000,
-    33: 35_000,
-    50: 18_000,
-}
+SIZES = {1: 900_000, 2: 700_000, 5: 400_000, 8: 250_000, 13: 150_000, 20: 80_000, 33: 35_000, 50: 18_000}
 
 
 def trace(frame: pd.DataFrame, **settings: Any) -> Lap:
@@ -32,12 +23,8 @@ def trace(frame: pd.DataFrame, **settings: Any) -> Lap:
 
 
 def minute_bars(lags: int) -> pd.DataFrame:
-    returns = (
-        np.log(pd.read_csv(REFERENCE / "dax/intraday_dax_1min_2011.csv")["LAST_PRICE"]).diff() * 1e4
-    )
-    return pd.DataFrame(
-        {f"x{n}": returns.shift(n + 1) for n in range(lags)} | {"y": returns}
-    ).dropna()
+    returns = np.log(pd.read_csv(REFERENCE / "dax/intraday_dax_1min_2011.csv")["LAST_PRICE"]).diff() * 1e4
+    return pd.DataFrame({f"x{n}": returns.shift(n + 1) for n in range(lags)} | {"y": returns}).dropna()
 
 
 def run(folder: Path, peers: Peers) -> Iterator[Row]:
@@ -47,9 +34,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
         frame.to_parquet(path)
         theirs = partial(peers, "trace", path, settings.get("window"), "who" in frame)
         name = "ewridge" if "window" in settings else "rls"
-        return race(
-            work, f"polars-online `{name}`", partial(trace, frame, **settings), theirs, len(frame)
-        )
+        return race(work, f"polars-online `{name}`", partial(trace, frame, **settings), theirs, len(frame))
 
     for width, rows in SIZES.items():
         yield against_polars(f"`trace`, {width} features", generated(rows, width))
@@ -66,20 +51,12 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
             f"window of 300, {width} features", generated(SIZES[width] // 3, width), window=300
         )
     for width in (1, 5, 20):
-        yield against_polars(
-            f"1,000 keys, {width} features", generated(2 * SIZES[width], width, keys=1000)
-        )
+        yield against_polars(f"1,000 keys, {width} features", generated(2 * SIZES[width], width, keys=1000))
 
     for width in (1, 5, 20):
         (frame := generated(20_000, width)).to_parquet(path)
         work = f"`predict_one` and `learn_one`, {width} features"
-        yield race(
-            work,
-            "River",
-            partial(one_by_one, frame),
-            partial(peers, "one_by_one", path),
-            len(frame),
-        )
+        yield race(work, "River", partial(one_by_one, frame), partial(peers, "one_by_one", path), len(frame))
     yield from conjugates(path, peers)
 
 
@@ -117,17 +94,14 @@ def conjugates(path: Path, peers: Peers) -> Iterator[Row]:
         def ours(learner: Any = learner, y: pd.Series = frame["y"]) -> Lap:
             return timed(lambda: learner().trace(y), lambda out: out.iloc[-1, 3])
 
-        yield race(
-            f"`{name}` trajectory", against, ours, partial(peers, "conjugate", name, path), rows, 3
-        )
+        yield race(f"`{name}` trajectory", against, ours, partial(peers, "conjugate", name, path), rows, 3)
 
     (frame := generated(50_000)).to_parquet(path)
     bayesian = partial(RLS, prior={"precision": 1e-9, "shape": 1, "scale": 1})
     yield race(
         *("`rls` with a prior, trajectory", "River"),
         lambda: timed(
-            lambda: bayesian().trace(frame[["x0"]], frame["y"]),
-            lambda out: out["intercept"].iloc[-1],
+            lambda: bayesian().trace(frame[["x0"]], frame["y"]), lambda out: out["intercept"].iloc[-1]
         ),
         *(partial(peers, "with_prior", path), len(frame), 3),
     )

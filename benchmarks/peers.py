@@ -47,9 +47,7 @@ def bayesian_regression():
 
 def one_by_one(path):
     frame, model = pl.read_parquet(path), bayesian_regression()
-    rows = list(
-        zip(frame.select("^x.*$").with_columns(one=1.0).to_dicts(), frame["y"], strict=True)
-    )
+    rows = list(zip(frame.select("^x.*$").with_columns(one=1.0).to_dicts(), frame["y"], strict=True))
     began = time.perf_counter()
     for x, y in rows:
         model.predict_one(x)
@@ -84,10 +82,7 @@ def categorical(outcomes):
         verdict = y, belief.mode, math.log(belief(y))
         belief.update(y)
         total = belief.n_samples + 1
-        yield (
-            *(v for p in map(belief, names) for v in (p, math.sqrt(p * (1 - p) / total))),
-            *verdict,
-        )
+        yield (*(v for p in map(belief, names) for v in (p, math.sqrt(p * (1 - p) / total))), *verdict)
 
 
 def poisson(outcomes):
@@ -103,12 +98,7 @@ def poisson(outcomes):
                     below, count = below + mass, count + 1
                 bounds.append(count)
             ways = math.lgamma(shape + y) - math.lgamma(shape) - math.lgamma(y + 1)
-            verdict = (
-                y,
-                shape / rate,
-                *bounds,
-                ways + y * math.log(ratio) + shape * math.log1p(-ratio),
-            )
+            verdict = (y, shape / rate, *bounds, ways + y * math.log(ratio) + shape * math.log1p(-ratio))
         shape, rate = shape + y, rate + 1
         yield shape / rate, math.sqrt(shape) / rate, *verdict
 
@@ -161,18 +151,11 @@ def new_database(path):
 
 
 def last_slope(path):
-    return (
-        sqlite3.connect(path).execute("SELECT t2 FROM trajectory ORDER BY step DESC").fetchone()[0]
-    )
+    return sqlite3.connect(path).execute("SELECT t2 FROM trajectory ORDER BY step DESC").fetchone()[0]
 
 
 def stored_rows(path):
-    out = (
-        po.ModelBank([rls(["x0"])])
-        .fit_predict(pl.read_parquet(path))
-        .unnest("m")
-        .with_row_index("step", 1)
-    )
+    out = po.ModelBank([rls(["x0"])]).fit_predict(pl.read_parquet(path)).unnest("m").with_row_index("step", 1)
     common, forecast = {"key": 1, "time": pl.col("time").cast(pl.Int64)}, pl.col("pred_y")
     terms = {
         f"t{j + 1}{suffix}": pl.col(field).list.get(j)

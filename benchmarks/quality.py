@@ -38,11 +38,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
         {"time": days.repeat(keys), "who": np.tile(range(keys), len(days)).astype(str), "x": x}
     )
     for name, model, y in [
-        (
-            "betas under clustered, heavy-tailed noise",
-            BETA,
-            x + scale * random.standard_t(4, len(x)),
-        ),
+        ("betas under clustered, heavy-tailed noise", BETA, x + scale * random.standard_t(4, len(x))),
         ("clicks at 5%", {"learner": "bernoulli", "target": "y"}, random.binomial(1, 0.05, len(x))),
         (
             "overdispersed counts",
@@ -77,9 +73,7 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
 
     closes = members.pivot(index="date", columns="ticker", values="close")
     returns = (
-        np.log(
-            closes.assign(x=pd.read_csv(dax, index_col="Date", parse_dates=True)["Close"]).dropna()
-        )
+        np.log(closes.assign(x=pd.read_csv(dax, index_col="Date", parse_dates=True)["Close"]).dropna())
         .diff()
         .dropna()
     )
@@ -88,9 +82,5 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
         ("with the days shuffled, so that nothing changes", shuffled),
         ("as they were, real changes included", returns),
     ]:
-        rows = (
-            table.rename_axis("time")
-            .reset_index()
-            .melt(["time", "x"], var_name="who", value_name="y")
-        )
+        rows = table.rename_axis("time").reset_index().melt(["time", "x"], var_name="who", value_name="y")
         yield f"20 members' betas, {name}", alerts(rows, BETA)

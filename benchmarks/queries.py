@@ -59,21 +59,13 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
         )
         for work, ask in {
             "`history --known-at`": lambda: store.history("m", known_at=now()),
-            "`history` of one day": lambda: store.history(
-                "m", start="2020-01-05", end="2020-01-05"
-            ),
+            "`history` of one day": lambda: store.history("m", start="2020-01-05", end="2020-01-05"),
             "`summary`": lambda: store.summary("m"),
             "`predict`": lambda: store.predict("m", values={"x0": 1}),
             "the charts' data": lambda: charts.panels(store, "m"),
             "`verify`": lambda: verify(store.database),
         }.items():
-            yield (
-                f"{work}, 1,000,000 rows, from Python",
-                "",
-                cost(typical(partial(timed, ask), 3)),
-                "",
-                "",
-            )
+            yield (f"{work}, 1,000,000 rows, from Python", "", cost(typical(partial(timed, ask), 3)), "", "")
     yield from dashboard(config)
 
     small = filled(folder, "small", 2_000).parent
@@ -83,19 +75,9 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
             partial(process, sys.executable, "-c", "import pandas"),
         )
         yield race(
-            f"`betatrail {words}`, 2,000 rows, whole process",
-            "`import pandas`",
-            ours,
-            theirs,
-            rounds=9,
+            f"`betatrail {words}`, 2,000 rows, whole process", "`import pandas`", ours, theirs, rounds=9
         )
-    for words in (
-        "summary m",
-        "predict m x0=1",
-        "plot m --out m.png",
-        "verify",
-        "ingest s ../rows.parquet",
-    ):
+    for words in ("summary m", "predict m x0=1", "plot m --out m.png", "verify", "ingest s ../rows.parquet"):
         lap = partial(process, BETATRAIL, *words.split(), cwd=small)
         yield (
             f"`betatrail {words.split()[0]}`, 2,000 rows, whole process",
@@ -129,12 +111,7 @@ def sources(folder: Path) -> Iterator[Row]:
         feed.serve(records := frame.to_dict("records"))
         events.send(*records)
         yahoo.set_bars(
-            "X",
-            dict(
-                zip(
-                    pd.bdate_range("1990-01-01", periods=9_000).date, 100 + frame["y"], strict=False
-                )
-            ),
+            "X", dict(zip(pd.bdate_range("1990-01-01", periods=9_000).date, 100 + frame["y"], strict=False))
         )
         for source, (where, target, rows) in {
             "file": ({"path": "../rows.csv"}, "y", 50_000),
@@ -143,17 +120,9 @@ def sources(folder: Path) -> Iterator[Row]:
             "yahoo": ({"symbols": ["X"], "base_url": yahoo.url}, "close", 9_000),
         }.items():
 
-            def pulled(
-                stream: dict[str, object] = where | {"source": source}, target: str = target
-            ) -> Lap:
+            def pulled(stream: dict[str, object] = where | {"source": source}, target: str = target) -> Lap:
                 with Project(new_project(folder, "pulled").parent) as project:
                     project.configure(streams={"s": stream}, models={"m": {"target": target}})
                     return timed(lambda: project.run("run", "--once"))
 
-            yield (
-                f"a first pull from `{source}`, {rows:,} rows",
-                "",
-                cost(typical(pulled, 3), rows),
-                "",
-                "",
-            )
+            yield (f"a first pull from `{source}`, {rows:,} rows", "", cost(typical(pulled, 3), rows), "", "")

@@ -10,19 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import sqlalchemy as sa
-from harness import (
-    BETATRAIL,
-    RACE,
-    Lap,
-    Peers,
-    Row,
-    cost,
-    generated,
-    new_project,
-    process,
-    race,
-    timed,
-)
+from harness import BETATRAIL, RACE, Lap, Peers, Row, cost, generated, new_project, process, race, timed
 from serving import started
 
 from betatrail.jobs.sync import synced
@@ -54,21 +42,11 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
     frame = generated(2_000_000, 20, keys=8)
     frame.to_parquet(folder / "parts", partition_cols=["who"])
     frame.to_parquet(folder / "whole.parquet")
-    model = [
-        "--target",
-        "y",
-        "--key",
-        "who",
-        "--window",
-        "300",
-        *(f"--feature=x{j}" for j in range(20)),
-    ]
+    model = ["--target", "y", "--key", "who", "--window", "300", *(f"--feature=x{j}" for j in range(20))]
 
     def replayed(source: str, out: str, workers: int) -> Lap:
         shutil.rmtree(folder / "out", ignore_errors=True)
-        return process(
-            BETATRAIL, "replay", source, *model, "--out", out, "--workers", workers, cwd=folder
-        )
+        return process(BETATRAIL, "replay", source, *model, "--out", out, "--workers", workers, cwd=folder)
 
     for work, *files in [
         ("partitioned Parquet", "parts", "out/"),

@@ -23,9 +23,7 @@ def started(*words: object) -> Iterator[tuple[int, subprocess.Popen[str]]]:
         try:
             yield (
                 next(
-                    int(found[1])
-                    for line in server.stderr
-                    if (found := re.search(r"127.0.0.1:(\d+)", line))
+                    int(found[1]) for line in server.stderr if (found := re.search(r"127.0.0.1:(\d+)", line))
                 ),
                 server,
             )
@@ -106,17 +104,11 @@ def run(folder: Path, peers: Peers) -> Iterator[Row]:
     ) as (_, daemon):
 
         def used() -> float:
-            return sum(
-                map(int, Path(f"/proc/{daemon.pid}/stat").read_text().split()[13:15])
-            ) / os.sysconf("SC_CLK_TCK")
+            return sum(map(int, Path(f"/proc/{daemon.pid}/stat").read_text().split()[13:15])) / os.sysconf(
+                "SC_CLK_TCK"
+            )
 
         time.sleep(3)
         before = used()
         time.sleep(15)
-        yield (
-            "an idle daemon that follows a file",
-            "",
-            f"{(used() - before) / 15:.2%} of a core",
-            "",
-            "",
-        )
+        yield ("an idle daemon that follows a file", "", f"{(used() - before) / 15:.2%} of a core", "", "")

@@ -45,9 +45,7 @@ class Advancer:
 
     def advance(self, stream: str, delivery: Delivery) -> Report:
         can_repeat = isinstance(delivery.batches, list | tuple)
-        return self.transact(
-            lambda transaction: self.within(transaction, stream, delivery), can_repeat
-        )
+        return self.transact(lambda transaction: self.within(transaction, stream, delivery), can_repeat)
 
     def transact(self, work: Callable[[Transaction], Result], can_repeat: bool = True) -> Result:
         """Run beside other writers if the work allows it, and otherwise alone."""
@@ -74,9 +72,7 @@ class Advancer:
 
 
 @contextmanager
-def isolated(
-    transaction: Transaction, model: ModelRecord, problems: dict[str, str]
-) -> Iterator[None]:
+def isolated(transaction: Transaction, model: ModelRecord, problems: dict[str, str]) -> Iterator[None]:
     """A model that fails stops where it was, and the others go on. The next start retries it."""
     before = replace(model)
     transaction.connection.exec_driver_sql("SAVEPOINT model")
@@ -102,34 +98,21 @@ class _Unused(NamedTuple):
 
 class _Step:
     def __init__(
-        self,
-        advancer: Advancer,
-        transaction: Transaction,
-        name: str,
-        delivery: Delivery,
-        is_pushed: bool,
+        self, advancer: Advancer, transaction: Transaction, name: str, delivery: Delivery, is_pushed: bool
     ) -> None:
         self.advancer, self.transaction, self.delivery = advancer, transaction, delivery
         self.streams = catalog.streams(transaction.connection)
         self.stream, self.report = self.streams[name], Report()
         live = catalog.live_models(transaction.connection)
-        models = [
-            m
-            for m in live
-            if m.stream == self.stream.id or any(join[1] == name for join in m.joins)
-        ]
+        models = [m for m in live if m.stream == self.stream.id or any(join[1] == name for join in m.joins)]
         if any(model.joins for model in models):
             transaction.require_alone()  # or two writers might each miss the other's half of a pair
         by_id = {stream.id: stream for stream in self.streams.values()}
         self.trackers = [
             Tracker(transaction, by_id[m.stream], m, advancer.fold(transaction, m)) for m in models
         ]
-        needed = {
-            source for tracker in self.trackers for source in tracker.inputs_from(self.stream)
-        }
-        self.intake = Intake(
-            transaction, self.stream, needed, delivery.may_repeat, delivery.replace
-        )
+        needed = {source for tracker in self.trackers for source in tracker.inputs_from(self.stream)}
+        self.intake = Intake(transaction, self.stream, needed, delivery.may_repeat, delivery.replace)
         self.ledger = self.intake.ledger
         alerts, first_seqs = advancer.config.alerts, self.ledger.first_seqs
         self.watch = Watch(transaction, alerts, first_seqs, is_pushed)
@@ -150,9 +133,7 @@ class _Step:
 
         for tracker in self._running():
             with isolated(transaction, tracker.model, report.problems):
-                self._note(
-                    tracker, tracker.rewind(self._changes(tracker), self.watch.lags(tracker))
-                )
+                self._note(tracker, tracker.rewind(self._changes(tracker), self.watch.lags(tracker)))
                 tracker.finish()
                 self.watch.raise_alerts(tracker)
             self._check_columns(tracker)
@@ -186,9 +167,7 @@ class _Step:
         self.report.row_reasons = {}
         for row in (fates == Fate.REFUSED).nonzero()[0].tolist():
             cells = {
-                name: cell
-                for name, cell in batch.slice(row, 1).to_pylist()[0].items()
-                if cell is not None
+                name: cell for name, cell in batch.slice(row, 1).to_pylist()[0].items() if cell is not None
             }
             reason = self.report.row_reasons[row] = refusals.get(
                 row, "an unreadable value cannot correct a stored number"
@@ -214,9 +193,7 @@ class _Step:
             if partner is None or (since := partner.touched_from) is None:
                 continue
             cause, keys = self.ledger.changes.get(partner.id, Change(since)), schema.keys.c
-            reached = sa.select(keys.id).where(
-                keys.stream == tracker.stream.id, keys.last_time >= since
-            )
+            reached = sa.select(keys.id).where(keys.stream == tracker.stream.id, keys.last_time >= since)
             for number in self.transaction.execute(reached).scalars():
                 own = changes.get(number, cause)
                 changes[number] = replace(own, since=min(own.since, since))
@@ -225,13 +202,9 @@ class _Step:
     def _note(self, tracker: Tracker, stretches: Iterator[Stretch]) -> None:
         for stretch in stretches:
             self.watch.observe(tracker, stretch)
-            for positions, reason in (
-                stretch.folded.set_aside if tracker.stream is self.stream else ()
-            ):
+            for positions, reason in stretch.folded.set_aside if tracker.stream is self.stream else ():
                 rows = stretch.batch.select([KEY_ID, SEQ]).take(positions)
-                first_seqs = looked_up(
-                    self.ledger.first_seqs, rows[KEY_ID].to_numpy(), default=LATEST
-                )
+                first_seqs = looked_up(self.ledger.first_seqs, rows[KEY_ID].to_numpy(), default=LATEST)
                 if len(new := _identities(rows)[rows[SEQ].to_numpy() >= first_seqs]):
                     self.set_aside.append(_Unused(new, tracker.model.name, reason))
                     self.report.reasons[tracker.model.name, reason] += len(new)
@@ -242,13 +215,9 @@ class _Step:
         A correction stays one: it has taken the place of a row, usable or not.
         """
         report = self.report
-        if not (
-            unused := [entry for entry in self.set_aside if entry.model not in report.problems]
-        ):
+        if not (unused := [entry for entry in self.set_aside if entry.model not in report.problems]):
             return
-        aside = np.setdiff1d(
-            np.concatenate([entry.rows for entry in unused]), np.concatenate(self.restated)
-        )
+        aside = np.setdiff1d(np.concatenate([entry.rows for entry in unused]), np.concatenate(self.restated))
         report.counts.update(accepted=-len(aside), set_aside=len(aside))
         if last is not None:
             places, identities = last[ARRIVAL].to_numpy(), _identities(last)

@@ -38,12 +38,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Client]:
     if workers and scheduler:
         raise InputError("Give --workers or --scheduler, not both.")
     distributed = import_extra("distributed", "dask")
-    local = {
-        "n_workers": workers,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
+    local = {"n_workers": workers, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     try:
         client = (
             distributed.Client(scheduler, timeout=10)
@@ -79,9 +74,7 @@ class _SpreadKeys(LearnerFold):
         tasks, starts = [], []
         for share in pieces.shares(max(len(self.client.nthreads()), 1)):
             start, stop = pieces.offsets[share.start], pieces.offsets[share.stop]
-            own = Pieces(
-                pieces.offsets[share.start : share.stop + 1] - start, pieces.begins_key[share]
-            )
+            own = Pieces(pieces.offsets[share.start : share.stop + 1] - start, pieces.begins_key[share])
             states = saved.take(np.unique(pieces.key_numbers[share])).to_bytes()
             # A slice would travel whole.
             rows = batch.drop_columns(KEY).take(np.arange(start, stop))
@@ -107,9 +100,7 @@ def _worker_fold(settings: dict[str, Any], found: list[str], detailed: bool) -> 
 
 def _learn_share(work: tuple[dict[str, Any], list[str], pa.Table, Pieces, list[bytes]]) -> Folded:
     settings, found, batch, pieces, states = work
-    return _worker_fold(settings, found, detailed=True).run(
-        batch, pieces, Ragged.from_bytes(states)
-    )
+    return _worker_fold(settings, found, detailed=True).run(batch, pieces, Ragged.from_bytes(states))
 
 
 def _joined(shares: list[Folded], starts: list[int], pieces: Pieces) -> Folded:
@@ -120,16 +111,9 @@ def _joined(shares: list[Folded], starts: list[int], pieces: Pieces) -> Folded:
         np.hstack([share.steps for share in shares]),
         np.hstack([share.rows for share in shares]),
         np.hstack([share.estimates for share in shares]),
-        {
-            name: np.concatenate([share.verdicts[name] for share in shares])
-            for name in shares[0].verdicts
-        },
+        {name: np.concatenate([share.verdicts[name] for share in shares]) for name in shares[0].verdicts},
         pieces.among(positions),
-        [
-            SetAside(rows + start, reason)
-            for share, start in placed
-            for rows, reason in share.set_aside
-        ],
+        [SetAside(rows + start, reason) for share, start in placed for rows, reason in share.set_aside],
         Ragged.from_bytes([state for share in shares for state in share.states.to_bytes()]),
     )
 
@@ -155,14 +139,8 @@ def replay_partitions(
 ) -> dict[str, Any]:
     """Each worker reads its own keys and writes their trajectories; only summaries come back."""
     if out and out.exists() and any(out.iterdir()):
-        raise InputError(
-            f"{out} is not empty. Name a new folder, so that old parts do not mix with new."
-        )
-    shared = {
-        "settings": fold.model.dump(),
-        "layout": layout.model_copy(update={"key": None}),
-        "pure": False,
-    }
+        raise InputError(f"{out} is not empty. Name a new folder, so that old parts do not mix with new.")
+    shared = {"settings": fold.model.dump(), "layout": layout.model_copy(update={"key": None}), "pure": False}
     surveys = client.gather(client.map(_survey_partition, list(parts.items()), **shared))
     precision = max((found for found, _ in surveys if found is not None), default=None)
     labels = sorted({label for _, found in surveys for label in found})
@@ -171,12 +149,7 @@ def replay_partitions(
     targets = [out and out.resolve() / f"part-{number:05}.parquet" for number in range(len(parts))]
     results = client.gather(
         client.map(
-            _replay_partition,
-            list(parts.items()),
-            targets,
-            precision=precision,
-            labels=labels,
-            **shared,
+            _replay_partition, list(parts.items()), targets, precision=precision, labels=labels, **shared
         )
     )
     total = Replay(fold, Rows(list, 0, precision))

@@ -23,13 +23,11 @@ class Config:
             self.listen = _address(file.written.get("listen", DEFAULT_LISTEN))
             self.hosts = _hosts(file.written.get("hosts") or [])
             self.streams = {
-                name: parse_stream(given, f"streams.{name}")
-                for name, given in self._named("streams")
+                name: parse_stream(given, f"streams.{name}") for name, given in self._named("streams")
             }
             self.joins = {name: self._joins(name) for name in list(self.streams)}
             self.models = {
-                name: parse_model(self._resolved(name), f"models.{name}")
-                for name, _ in self._named("models")
+                name: parse_model(self._resolved(name), f"models.{name}") for name, _ in self._named("models")
             }
             self.alerts = {
                 name: Alert.parse(given, f"alerts.{name}") for name, given in self._named("alerts")
@@ -41,27 +39,19 @@ class Config:
 
     def stream(self, name: str) -> Stream:
         if name not in self.streams:
-            raise InputError(
-                f"{self.file.path} has no stream {name!r}. {suggest(name, self.streams)}"
-            )
+            raise InputError(f"{self.file.path} has no stream {name!r}. {suggest(name, self.streams)}")
         return self.streams[name]
 
     def companions(self, name: str) -> list[str]:
         """The streams that exist only to fetch the symbols which this one joins."""
-        return [
-            join.stream for join in self.joins.get(name, ()) if join.stream.startswith(f"{name}.")
-        ]
+        return [join.stream for join in self.joins.get(name, ()) if join.stream.startswith(f"{name}.")]
 
     def needed(self, name: str) -> frozenset[str]:
         """The stream's own columns that some model reads, also through a join."""
         columns = set()
         for model in self.models.values():
             for column in model.fold([]).columns:
-                joins = (
-                    join
-                    for join in self.joins[model.stream]
-                    if column.startswith(f"{join.prefix}_")
-                )
+                joins = (join for join in self.joins[model.stream] if column.startswith(f"{join.prefix}_"))
                 prefix, source, _ = next(joins, Join("", model.stream, ""))
                 if source == name:
                     columns.add(column.removeprefix(f"{prefix}_"))
@@ -104,9 +94,7 @@ class Config:
         if given is None:
             raise InputError(f"{where}.stream: this setting is required. {suggest('', names)}")
         if str(given) not in names:
-            raise InputError(
-                f"{where}.stream: unknown stream {given!r}. {suggest(str(given), names)}"
-            )
+            raise InputError(f"{where}.stream: unknown stream {given!r}. {suggest(str(given), names)}")
         return str(given)
 
     def _resolved(self, name: str, within: tuple[str, ...] = ()) -> Any:
@@ -120,15 +108,11 @@ class Config:
             return {**given, "stream": self._stream_name(given.get("stream"), where)}
         for member in map(str, listed):
             if member not in models:
-                raise InputError(
-                    f"{where}.members: unknown model {member!r}. {suggest(member, models)}"
-                )
+                raise InputError(f"{where}.members: unknown model {member!r}. {suggest(member, models)}")
             if member in (*within, name):
                 raise InputError(f"{where}.members: {member} would be a member of itself.")
         members = {member: self._resolved(member, (*within, name)) for member in map(str, listed)}
-        streams = {
-            parse_model(settings, f"models.{member}").stream for member, settings in members.items()
-        }
+        streams = {parse_model(settings, f"models.{member}").stream for member, settings in members.items()}
         if len(streams := streams | {given.get("stream") or min(streams, default="")}) > 1:
             raise InputError(f"{where}: an average and its members must read one stream.")
         return {**given, "members": members, "stream": streams.pop()}

@@ -20,9 +20,7 @@ def parse_yaml(text: str | bytes, name: str) -> Any:
     except (YAMLError, ValueError, RecursionError) as error:
         # The place, but not the line itself, which might hold a secret.
         mark = getattr(error, "problem_mark", None)
-        cause = (
-            str(getattr(error, "problem", None) or error).split(" with value")[0].splitlines()[0]
-        )
+        cause = str(getattr(error, "problem", None) or error).split(" with value")[0].splitlines()[0]
         if "\\t" in cause:
             cause = "indent with spaces, not tabs"
         if hasattr(error, "encoding"):
@@ -38,9 +36,7 @@ class ConfigFile:
                 f"There is no {path}. Write one with `betatrail init`, or name yours with --config."
             )
         if path.stat().st_size > LARGEST_CONFIG:
-            raise InputError(
-                f"{path} is over {LARGEST_CONFIG >> 20} MB, which is too large for a config."
-            )
+            raise InputError(f"{path} is over {LARGEST_CONFIG >> 20} MB, which is too large for a config.")
         self.written = parse_yaml(path.read_bytes(), str(path)) or {}
         if not isinstance(self.written, dict):
             raise InputError(f"{path} must be a mapping, with the sections {', '.join(SECTIONS)}.")

@@ -63,10 +63,7 @@ class Daemon:
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
-        with (
-            Store(self.config.file.store, create=True) as self.store,
-            self.store.database.daemon_lock(),
-        ):
+        with Store(self.config.file.store, create=True) as self.store, self.store.database.daemon_lock():
             with _signals_to(self.signals, immediately=True):
                 sync(self.store.database, self.config, retire=True)
             self.advancer = Advancer(self.store.database, self.config)
@@ -77,16 +74,10 @@ class Daemon:
     def _scheduled(self, once: bool) -> Iterator[list[Puller]]:
         stop, streams = Event(), self.config.file.section("streams")
         pullers = [
-            Puller(self.advancer, name, stop, once)
-            for name in streams
-            if self.config.streams[name].is_pulled
+            Puller(self.advancer, name, stop, once) for name in streams if self.config.streams[name].is_pulled
         ]
         # A late job runs late, and once: each pull catches up from its cursor.
-        defaults = {
-            "misfire_grace_time": None,
-            "coalesce": True,
-            "next_run_time": datetime.now(UTC),
-        }
+        defaults = {"misfire_grace_time": None, "coalesce": True, "next_run_time": datetime.now(UTC)}
         scheduler = BackgroundScheduler(
             executors={"default": ThreadPoolExecutor(len(pullers) + 2)}, timezone=UTC
         )
@@ -95,16 +86,11 @@ class Daemon:
                 puller.__call__, "date" if once else puller.trigger, name=puller.name, **defaults
             )
         if once:
-            scheduler.add_listener(
-                lambda event: self.signals.put(0), EVENT_JOB_EXECUTED | EVENT_JOB_ERROR
-            )
+            scheduler.add_listener(lambda event: self.signals.put(0), EVENT_JOB_EXECUTED | EVENT_JOB_ERROR)
         else:
             courier = Courier(self.store.database, self.config)
             scheduler.add_job(
-                courier.check_feeds,
-                "interval",
-                seconds=courier.check_interval(HEARTBEAT),
-                **defaults,
+                courier.check_feeds, "interval", seconds=courier.check_interval(HEARTBEAT), **defaults
             )
             if self.config.alerts:
                 scheduler.add_job(courier.deliver, "interval", seconds=MAIL_ROUND, **defaults)

@@ -43,17 +43,12 @@ def ingest(
     with recording, progress_bar("Learning", recording.rows) as advance:
         _check_times(advancer, name, recording, bool(speed))
         batches = counted(
-            (_keyed(batch, stream, key) for batch in prefetched(recording.batches(BATCH_ROWS))),
-            advance,
+            (_keyed(batch, stream, key) for batch in prefetched(recording.batches(BATCH_ROWS))), advance
         )
         if replace and recording.rejects:
-            log.warning(
-                "Nothing is retracted: the unreadable rows might be the ones that seem absent."
-            )
+            log.warning("Nothing is retracted: the unreadable rows might be the ones that seem absent.")
         if not speed:
-            delivery = Delivery(
-                batches, {}, recording.rejects, (), True, replace and not recording.rejects
-            )
+            delivery = Delivery(batches, {}, recording.rejects, (), True, replace and not recording.rejects)
         else:
             delivery = Delivery(rejects=recording.rejects)
         total = advancer.advance(name, delivery)
@@ -74,18 +69,14 @@ def _check_times(advancer: Advancer, name: str, recording: Recording, is_paced: 
         and not recording.timed
         and (timed or is_paced or advancer.config.streams[name].identity == "time")
     ):
-        raise InputError(
-            f"No time column was found in the file. Name it with `time` on the stream {name}."
-        )
+        raise InputError(f"No time column was found in the file. Name it with `time` on the stream {name}.")
     if advancer.config.streams[name].identity == "time" and recording.repeats > recording.rows + 10:
         raise InputError(
             "The file has several rows for most of its times, and only the last of each would "
             "count. If it holds several series, the stream needs a `key`. Nothing was stored."
         )
     if recording.timed and timed is False:
-        raise InputError(
-            f"The file has times, and the stored rows of {name} have none. Use another stream."
-        )
+        raise InputError(f"The file has times, and the stored rows of {name} have none. Use another stream.")
 
 
 def _keyed(batch: pa.Table, stream: Stream, key: str | None) -> pa.Table:
@@ -94,16 +85,12 @@ def _keyed(batch: pa.Table, stream: Stream, key: str | None) -> pa.Table:
         return with_column(batch, KEY, pa.repeat(key, len(batch)))
     if not isinstance(stream, YahooStream) or batch[KEY][0].as_py():
         return batch
-    if column := next(
-        (name for name in ("symbol:text", "ticker:text") if name in batch.column_names), None
-    ):
+    if column := next((name for name in ("symbol:text", "ticker:text") if name in batch.column_names), None):
         symbols, batch = batch[column].fill_null(""), batch.drop_columns(column)
     elif len(stream.symbols) == 1:
         symbols = pa.repeat(stream.symbols[0], len(batch))
     else:
-        raise InputError(
-            "The stream has several symbols, so the file needs a column `symbol` or `ticker`."
-        )
+        raise InputError("The stream has several symbols, so the file needs a column `symbol` or `ticker`.")
     return with_column(batch, KEY, symbols)
 
 
@@ -114,9 +101,7 @@ def paced(batches: Iterable[pa.Table], speed: str) -> Iterator[pa.Table]:
     except ValueError:
         pace, by_clock = parse_span(speed if speed[-1] != "x" else f"{speed[:-1]}s"), True
     if not 0 < pace < np.inf:
-        raise InputError(
-            "--speed is rows a second, such as 50, or data time a second, such as 30d."
-        )
+        raise InputError("--speed is rows a second, such as 50, or data time a second, such as 30d.")
     began, origin, done = time.monotonic(), None, 0
     for batch in batches:
         times = batch[TIME].to_numpy()

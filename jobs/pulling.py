@@ -48,9 +48,7 @@ class Puller:
         errors: list[BetatrailError] = []
         delivered = 0
         try:
-            with self.database.turn(
-                f"pull {self.name}", shared=self.stream.is_partitioned
-            ) as is_ours:
+            with self.database.turn(f"pull {self.name}", shared=self.stream.is_partitioned) as is_ours:
                 if not is_ours or self._was_just_pulled():
                     return None
                 for context in self.contexts:
@@ -66,9 +64,7 @@ class Puller:
         # What works keeps its schedule, however long the part that fails has to wait.
         return (
             None
-            if delivered
-            and not asked
-            and self._due(times.now()) < times.now() + wait * times.SECOND
+            if delivered and not asked and self._due(times.now()) < times.now() + wait * times.SECOND
             else wait
         )
 
@@ -103,10 +99,7 @@ class Puller:
         except Exception as error:  # a fault in one source must not stop the others
             log.debug("%s failed", name, exc_info=True)
             fail(
-                SourceError(
-                    f"The pull failed with {type(error).__name__}. "
-                    "Run with --verbose for the trace."
-                )
+                SourceError(f"The pull failed with {type(error).__name__}. Run with --verbose for the trace.")
             )
         if len(errors) == earlier and not self.stop.is_set():
             self._succeed(name, is_news=delivered > 0)
@@ -125,8 +118,4 @@ class Puller:
         if self.once or not self.database.is_shared or self.stream.is_endless:
             return False
         last = feeds.last_success(self.database, self.name)
-        return (
-            last is not None
-            and last != self._recorded.get(self.name)
-            and self._due(last) > times.now()
-        )
+        return last is not None and last != self._recorded.get(self.name) and self._due(last) > times.now()

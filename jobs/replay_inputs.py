@@ -15,14 +15,7 @@ from betatrail.stream.errors import InputError
 from betatrail.stream.files import Recording, read_file
 from betatrail.stream.folds import Fold
 from betatrail.stream.layout import Layout
-from betatrail.stream.observations import (
-    KEY,
-    TIME,
-    column_name,
-    concatenate,
-    join_by_time,
-    no_observations,
-)
+from betatrail.stream.observations import KEY, TIME, column_name, concatenate, join_by_time, no_observations
 from betatrail.stream.times import Precision
 
 log = logging.getLogger(__name__)
@@ -46,23 +39,15 @@ def file_rows(source: Any, layout: Layout, fold: Fold, joins: Mapping[str, Any])
     own = [column for column in fold.columns if not column.startswith(tuple(prefixes))]
     with ExitStack() as opened:
         with progress_bar("Reading"):
-            recording = opened.enter_context(
-                read_file(source, layout, sorted(own), only_needed=True)
-            )
+            recording = opened.enter_context(read_file(source, layout, sorted(own), only_needed=True))
         _warn_of_troubles(recording, fold)
         partners = {}
         for prefix, other in prefixes.items():
-            theirs = [
-                column.removeprefix(prefix) for column in fold.columns if column.startswith(prefix)
-            ]
-            with read_file(
-                other, Layout(timezone=layout.timezone), theirs, only_needed=True
-            ) as partner:
+            theirs = [column.removeprefix(prefix) for column in fold.columns if column.startswith(prefix)]
+            with read_file(other, Layout(timezone=layout.timezone), theirs, only_needed=True) as partner:
                 partners[prefix[:-1]] = rows = concatenate(partner.batches())
             if not (partner.timed and recording.timed) or len(rows[KEY].unique()) > 1:
-                raise InputError(
-                    "A join needs times in both inputs, and one series in the joined one."
-                )
+                raise InputError("A join needs times in both inputs, and one series in the joined one.")
 
         def batches() -> Iterator[pa.Table]:
             for batch in prefetched(recording.batches(BATCH_CELLS // (16 + 4 * len(fold.terms)))):
@@ -102,9 +87,7 @@ def stored_rows(path: Path, name: str, fold: Fold) -> Iterator[Rows]:
     joins = config.joins.get(name, [])
     with Store(config.file.store) as store, store.database.reading() as connection:
         stream, partners = catalog.stream(connection, name), Partners(connection, joins)
-        if problem := catalog.unknown_column(
-            fold.columns, stream, joins, catalog.streams(connection)
-        ):
+        if problem := catalog.unknown_column(fold.columns, stream, joins, catalog.streams(connection)):
             raise InputError(problem)
         keys = dict.fromkeys(catalog.key_ids(connection, stream.id).values())
         reader = Log(connection, stream, columns=fold.columns)

@@ -18,13 +18,7 @@ from betatrail.stream.inference.summary import RECENT_ROWS, Recent, estimates_by
 from betatrail.stream.layout import Layout
 from betatrail.stream.learners import LEARNERS, parse_model
 from betatrail.stream.listing import Listing, Page, Text
-from betatrail.stream.observations import (
-    ID,
-    KEY,
-    TIME,
-    learning_order,
-    with_column,
-)
+from betatrail.stream.observations import ID, KEY, TIME, learning_order, with_column
 from betatrail.stream.pieces import Pieces
 from betatrail.stream.ragged import Ragged
 from betatrail.stream.settings import refuse_unknown_names
@@ -45,8 +39,7 @@ class Replay:
         self._recent: deque[tuple[list[str], Folded]] = deque()
         if rows.precision is None and fold.model.needs_times:
             raise InputError(
-                "This model needs each row's time, and no time column was found. "
-                "Name it with --time."
+                "This model needs each row's time, and no time column was found. Name it with --time."
             )
 
     def listing(self) -> Listing:
@@ -147,8 +140,7 @@ def split_settings(settings: Mapping[str, Any]) -> tuple[Fold, Layout]:
         if value is not None
     }
     refuse_unknown_names(
-        given,
-        {"learner", *Layout.model_fields, *(n for m in LEARNERS.values() for n in m.model_fields)},
+        given, {"learner", *Layout.model_fields, *(n for m in LEARNERS.values() for n in m.model_fields)}
     )
     layout = Layout.parse({name: given.pop(name) for name in Layout.model_fields if name in given})
     return parse_model(given).fold([], detailed=True), layout
@@ -161,9 +153,7 @@ def replay(source: Any, *, join: Mapping[str, Any] | None = None, **settings: An
         run = Replay(fold, rows)
         frame = run.listing().frame()
     run.conclude()
-    frame = (
-        frame if len(run.states) < 2 else frame.sort_values("key", kind="stable", ignore_index=True)
-    )
+    frame = frame if len(run.states) < 2 else frame.sort_values("key", kind="stable", ignore_index=True)
     frame.attrs["set_aside"] = dict(run.set_aside)
     return frame
 

@@ -27,19 +27,13 @@ class Report:
 
     def __str__(self) -> str:
         return (
-            ", ".join(
-                f"{count:,} {name.replace('_', ' ')}"
-                for name, count in self.counts.items()
-                if count
-            )
+            ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in self.counts.items() if count)
             or "no rows"
         )
 
     def log_warnings(self, stream: str) -> None:
         for (model, reason), count in self.reasons.most_common(10):
-            log.warning(
-                "%s: %s set aside: %s", model or stream, f"{count:,} row{'s' * (count > 1)}", reason
-            )
+            log.warning("%s: %s set aside: %s", model or stream, f"{count:,} row{'s' * (count > 1)}", reason)
         for model, problem in self.problems.items():
             log.error("%s: %s", model, problem)
 
@@ -49,7 +43,5 @@ FATE_NAMES = {fate: "set_aside" if fate == Fate.REFUSED else fate.name.lower() f
 
 def count_fates(fates: NDArray[Any]) -> Counter[str]:
     return Counter(
-        dict(
-            zip(FATE_NAMES.values(), np.bincount(fates, minlength=len(Fate)).tolist(), strict=True)
-        )
+        dict(zip(FATE_NAMES.values(), np.bincount(fates, minlength=len(Fate)).tolist(), strict=True))
     )

@@ -42,39 +42,27 @@ def sync(database: Database, config: Config, retire: bool) -> None:
         for model in catalog.live_models(transaction.connection):
             if retire and model.name not in config.models:
                 catalog.retire_model(transaction, model)
-                log.info(
-                    "%s has left the config and stops learning; its history stays.", model.name
-                )
+                log.info("%s has left the config and stops learning; its history stays.", model.name)
 
 
 def _check_alert_keys(transaction: Transaction, config: Config) -> None:
     for name, alert in config.alerts.items():
         if alert.model and alert.key is not None:
             stream = catalog.stream(transaction.connection, config.models[alert.model].stream)
-            if (
-                keys := catalog.key_ids(transaction.connection, stream.id)
-            ) and alert.key not in keys:
-                log.warning(
-                    "%s: there is no key %r yet. %s", name, alert.key, suggest(alert.key, keys)
-                )
+            if (keys := catalog.key_ids(transaction.connection, stream.id)) and alert.key not in keys:
+                log.warning("%s: there is no key %r yet. %s", name, alert.key, suggest(alert.key, keys))
 
 
 def _sync_stream(transaction: Transaction, config: Config, name: str) -> None:
     stream = config.streams[name]
-    layout = stream.model_dump(include={"time", "key", "id", "interval"}) | {
-        "identity": stream.identity
-    }
+    layout = stream.model_dump(include={"time", "key", "id", "interval"}) | {"identity": stream.identity}
     if (stored := catalog.streams(transaction.connection).get(name)) is None:
         return catalog.create_stream(transaction, name, layout)
     # Naming a time column, or renaming any, leaves the stored rows' meaning as it is.
-    meanings = [
-        (was["identity"], bool(was["key"]), was.get("interval")) for was in (stored.layout, layout)
-    ]
+    meanings = [(was["identity"], bool(was["key"]), was.get("interval")) for was in (stored.layout, layout)]
     if stored.timed is not None and meanings[0] != meanings[1]:
         was = ", ".join(
-            f"{role}: {value}"
-            for role, value in stored.layout.items()
-            if value and role != "identity"
+            f"{role}: {value}" for role, value in stored.layout.items() if value and role != "identity"
         )
         raise InputError(
             f"The stored rows of {name} were identified with {was or 'no key and no id'}, "
@@ -88,9 +76,7 @@ def _sync_model(transaction: Transaction, config: Config, name: str) -> None:
     model, streams = config.models[name], catalog.streams(transaction.connection)
     fold, stream, written = model.fold([]), streams[model.stream], config.file.model_text(name)
     joins = [
-        list(j)
-        for j in config.joins[model.stream]
-        if any(c.startswith(f"{j.prefix}_") for c in fold.columns)
+        list(j) for j in config.joins[model.stream] if any(c.startswith(f"{j.prefix}_") for c in fold.columns)
     ]
     stored = catalog.models(transaction.connection)
     if (
@@ -99,12 +85,8 @@ def _sync_model(transaction: Transaction, config: Config, name: str) -> None:
         and (repr(same.settings), same.joins) == (repr(model.dump()), joins)
     ):
         return catalog.update_model(transaction, same, written=written)
-    if clash := next(
-        (other for other in stored if other != name and other.lower() == name.lower()), None
-    ):
-        raise InputError(
-            f"SQL cannot tell {name} from the stored model {clash}. Choose another name."
-        )
+    if clash := next((other for other in stored if other != name and other.lower() == name.lower()), None):
+        raise InputError(f"SQL cannot tell {name} from the stored model {clash}. Choose another name.")
 
     described = {"settings": model.dump(), "terms": model.terms(), "has_labels": model.has_labels}
     record = catalog.create_model(
@@ -112,18 +94,11 @@ def _sync_model(transaction: Transaction, config: Config, name: str) -> None:
     )
     problems: dict[str, str] = {}
     if rows := row_count(transaction.connection, stream):
-        log.info(
-            "%s is %s: learning from %s stored rows.",
-            name,
-            "rebuilt" if same else "new",
-            f"{rows:,}",
-        )
+        log.info("%s is %s: learning from %s stored rows.", name, "rebuilt" if same else "new", f"{rows:,}")
         with isolated(transaction, record, problems), progress_bar(name, rows) as advance:
             tracker = Tracker(transaction, stream, record, fold)
             for stretch in tracker.rebuild():
                 advance(len(stretch.batch))
             tracker.finish()
-    if problem := problems.get(name) or catalog.unknown_column(
-        fold.columns, stream, joins, streams
-    ):
+    if problem := problems.get(name) or catalog.unknown_column(fold.columns, stream, joins, streams):
         log.error("%s: %s", name, problem)

@@ -102,12 +102,7 @@ def horizon_at(connection: sa.Connection, known_at: Moment | None) -> int | None
         return None
     commits = schema.commits
     made = commits.c.at <= parse_time(known_at, end_of_day=True)
-    return (
-        connection.scalar(
-            sa.select(commits.c.id).where(made).order_by(commits.c.at.desc()).limit(1)
-        )
-        or 0
-    )
+    return connection.scalar(sa.select(commits.c.id).where(made).order_by(commits.c.at.desc()).limit(1)) or 0
 
 
 def create_stream(transaction: Transaction, name: str, layout: dict[str, Any]) -> None:
@@ -180,23 +175,16 @@ def define_view(transaction: Transaction, record: ModelRecord) -> None:
 
 
 def _drop_view(transaction: Transaction, record: ModelRecord) -> None:
-    transaction.execute(
-        sa.DropView(sa.Table(record.name, sa.MetaData(), quote=True), if_exists=True)
-    )
+    transaction.execute(sa.DropView(sa.Table(record.name, sa.MetaData(), quote=True), if_exists=True))
 
 
 def unknown_column(
-    columns: set[str],
-    own: StreamRecord,
-    joins: Sequence[Sequence[str]],
-    streams: Mapping[str, StreamRecord],
+    columns: set[str], own: StreamRecord, joins: Sequence[Sequence[str]], streams: Mapping[str, StreamRecord]
 ) -> str | None:
     """Says so if a model reads a column that its stream has rows but has never had."""
     sources = [("", own), *((f"{prefix}_", streams[name]) for prefix, name, _ in joins)]
     known = {
-        prefix + name.removesuffix(schema.TEXT_FIELD)
-        for prefix, stream in sources
-        for name in stream.fields
+        prefix + name.removesuffix(schema.TEXT_FIELD) for prefix, stream in sources for name in stream.fields
     }
     if columns <= known or any(stream.timed is None for _, stream in sources):
         return None
@@ -205,14 +193,8 @@ def unknown_column(
     return f"{own.name} has no column {column!r}. {suggest(column, sorted(known))}"
 
 
-def key_ids(
-    connection: sa.Connection, stream_id: int, names: Sequence[str] | None = None
-) -> dict[str, int]:
+def key_ids(connection: sa.Connection, stream_id: int, names: Sequence[str] | None = None) -> dict[str, int]:
     """In order of name."""
     keys = schema.keys
-    query = (
-        sa.select(keys.c.name, keys.c.id).where(keys.c.stream == stream_id).order_by(keys.c.name)
-    )
-    return dict(
-        connection.execute(query if names is None else query.where(keys.c.name.in_(names))).all()
-    )
+    query = sa.select(keys.c.name, keys.c.id).where(keys.c.stream == stream_id).order_by(keys.c.name)
+    return dict(connection.execute(query if names is None else query.where(keys.c.name.in_(names))).all())

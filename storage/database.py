@@ -32,11 +32,7 @@ class Database(ABC):
         """A path, or a SQLAlchemy URL."""
         try:
             is_url = "://" in str(location)
-            url = (
-                sa.make_url(str(location))
-                if is_url
-                else sa.URL.create("sqlite", database=str(location))
-            )
+            url = sa.make_url(str(location)) if is_url else sa.URL.create("sqlite", database=str(location))
         except (sa.exc.ArgumentError, ValueError):
             raise InputError("store: this is neither a path nor a database URL.") from None
         if url.get_backend_name() == "sqlite" and url.database:
@@ -53,9 +49,7 @@ class Database(ABC):
     def begin_writing(self, alone: bool) -> AbstractContextManager["Transaction"]: ...
 
     @abstractmethod
-    def insert_columns(
-        self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]
-    ) -> None:
+    def insert_columns(self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]) -> None:
         """Insert many rows, given as numpy or Arrow arrays. NaN is stored as NULL."""
 
     @abstractmethod
@@ -92,9 +86,7 @@ class Database(ABC):
         if found == schema.FORMAT:
             return
         if found is None and not create:
-            raise StoreError(
-                f"There is no store at {self.name} yet. `betatrail run` or `ingest` makes it."
-            )
+            raise StoreError(f"There is no store at {self.name} yet. `betatrail run` or `ingest` makes it.")
         from betatrail.storage import migrations
 
         if found is not None and found not in migrations.known_formats():
@@ -103,9 +95,7 @@ class Database(ABC):
                 f"{schema.FORMAT}. Upgrade betatrail. The store was not touched."
             )
         with self.writing() as transaction:
-            migrations.bring_up_to_date(
-                transaction.connection, self._format(transaction.connection)
-            )
+            migrations.bring_up_to_date(transaction.connection, self._format(transaction.connection))
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -134,9 +124,7 @@ class Database(ABC):
     def _format(self, connection: sa.Connection) -> str | None:
         tables = sa.inspect(connection).get_table_names()
         if schema.VERSION_TABLE in tables:
-            return str(
-                connection.scalar(sa.text(f"SELECT version_num FROM {schema.VERSION_TABLE}"))
-            )
+            return str(connection.scalar(sa.text(f"SELECT version_num FROM {schema.VERSION_TABLE}")))
         if tables:
             raise StoreError(
                 f"{self.name} is not a betatrail store: it holds other tables, "
@@ -175,9 +163,7 @@ class Transaction:
         if len(next(iter(columns.values()))):
             self.database.insert_columns(self.connection, table, columns)
 
-    def upsert(
-        self, table: sa.Table, rows: Sequence[Mapping[str, Any]], keep: bool = False
-    ) -> None:
+    def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], keep: bool = False) -> None:
         """Insert rows. One that exists is updated, or with `keep` left alone."""
         if rows:
             self.execute(_upsert(self.database, table, () if keep else tuple(rows[0])), rows)
@@ -219,8 +205,4 @@ def streamed(
     options = {"stream_results": is_remote}
     with connection.execute(query, values, execution_options=options) as result:
         cursor: Any = result.cursor
-        yield (
-            (lambda rows: list(map(tuple, result.fetchmany(rows))))
-            if is_remote
-            else cursor.fetchmany
-        )
+        yield ((lambda rows: list(map(tuple, result.fetchmany(rows)))) if is_remote else cursor.fetchmany)

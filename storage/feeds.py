@@ -30,14 +30,10 @@ def move_cursors(transaction: Transaction, stream: int, moves: Mapping[str, Move
     for name, value in transaction.execute(held.with_for_update()).all():
         if value != moves[name].before:
             raise StaleCursorError(f"Another process has taken over {name}.")
-    transaction.upsert(
-        schema.cursors, [row | {"value": moves[str(row["name"])].after} for row in blank]
-    )
+    transaction.upsert(schema.cursors, [row | {"value": moves[str(row["name"])].after} for row in blank])
 
 
-def claim_receipts(
-    transaction: Transaction, stream: int, digests: Mapping[str, str]
-) -> dict[str, str]:
+def claim_receipts(transaction: Transaction, stream: int, digests: Mapping[str, str]) -> dict[str, str]:
     """Record idempotency keys. Returns those seen before, with the digests of their bodies then."""
     if not digests:
         return {}
@@ -96,20 +92,15 @@ def record_pull(database: Database, name: str, failures: Sequence[str]) -> int:
         stream, now = catalog.stream(transaction.connection, name).id, times.now()
         health, log = schema.health, schema.failures
         transaction.upsert(health, [{"stream": stream, "failures": 0}], keep=True)
-        outcome = (
-            {"failures": health.c.failures + len(failures)} if failures else {"last_success": now}
-        )
+        outcome = {"failures": health.c.failures + len(failures)} if failures else {"last_success": now}
         transaction.execute(health.update().where(health.c.stream == stream).values(outcome))
         if failures:
             transaction.execute(
-                log.insert(),
-                [{"stream": stream, "at": now, "message": _storable(m)} for m in failures],
+                log.insert(), [{"stream": stream, "at": now, "message": _storable(m)} for m in failures]
             )
             latest = sa.select(log.c.id).where(log.c.stream == stream).order_by(log.c.id.desc())
             transaction.execute(
-                log.delete().where(
-                    log.c.stream == stream, log.c.id.not_in(latest.limit(FAILURES_KEPT))
-                )
+                log.delete().where(log.c.stream == stream, log.c.id.not_in(latest.limit(FAILURES_KEPT)))
             )
     return now
 
@@ -133,9 +124,7 @@ class StoredStream:
 
     def cursors(self) -> dict[str, Cursor]:
         c, streams = schema.cursors.c, schema.streams
-        query: Any = sa.select(c.name, c.value).join_from(
-            schema.cursors, streams, streams.c.id == c.stream
-        )
+        query: Any = sa.select(c.name, c.value).join_from(schema.cursors, streams, streams.c.id == c.stream)
         with self.database.reading() as connection:
             return dict(connection.execute(query.where(streams.c.name == self.name)).all())
 

@@ -37,24 +37,15 @@ class Follower:
         before = np.array([head.position for head in heads])
         pieces, positions = _cut_at_checkpoints(bounds, before)
 
-        folded = self.fold.run(
-            batch, pieces, Ragged.from_bytes([head.state or b"" for head in heads])
-        )
+        folded = self.fold.run(batch, pieces, Ragged.from_bytes([head.state or b"" for head in heads]))
         learned_times = times[folded.positions]
         drawn = outlines.extend(
             outlines.unpack([head.outline for head in heads], len(self.fold.terms)),
             before % SPACING > 0,
-            [
-                learned_times,
-                folded.steps,
-                *(folded.verdicts[name] for name in RECORDED),
-                *folded.estimates,
-            ],
+            [learned_times, folded.steps, *(folded.verdicts[name] for name in RECORDED), *folded.estimates],
             folded.pieces,
         )
-        steps = np.nan_to_num(drawn[:, outlines.COLUMNS.index("step"), outlines.LAST]).astype(
-            np.int64
-        )
+        steps = np.nan_to_num(drawn[:, outlines.COLUMNS.index("step"), outlines.LAST]).astype(np.int64)
         lasts = pieces.offsets[1:] - 1
         numbers = (values.tolist() for values in (positions, times[lasts], seqs[lasts], steps))
         points = map(Checkpoint, *numbers, map(bytes, drawn), folded.states.to_bytes())

@@ -62,17 +62,13 @@ def _stored(scope: Scope, selection: Selection) -> Iterator[Page]:
         query = query.where(table.c.step % selection.every == 0)
     if selection.after is not None:
         name, step = selection.after
-        query = query.where(
-            keys.c.name >= name, table.c.step > sa.case((keys.c.name == name, step), else_=0)
-        )
+        query = query.where(keys.c.name >= name, table.c.step > sa.case((keys.c.name == name, step), else_=0))
     if selection.start is not None or selection.end is not None:
         since, until = selection.span
         # Rows are found by step, and the checkpoints know which steps a time can lie between.
         c = schema.checkpoints.c
         steps = sa.select(c.step).where(c.model == scope.model.id, c.key == keys.c.id).limit(1)
-        before = (
-            steps.where(c.time < since).order_by(c.time.desc(), c.position.desc()).scalar_subquery()
-        )
+        before = steps.where(c.time < since).order_by(c.time.desc(), c.position.desc()).scalar_subquery()
         beyond = steps.where(c.time > until).order_by(c.time, c.position).scalar_subquery()
         bounds = sa.func.coalesce(before, 0), sa.func.coalesce(beyond, LATEST)
         query = query.where(table.c.time.between(since, until), table.c.step.between(*bounds))
@@ -102,15 +98,11 @@ def _refolded(scope: Scope, selection: Selection) -> Iterator[Page]:
     keys = {name: key for name, key in scope.keys(selection.key).items() if name >= first_key}
     for page in Recall(scope).pages(keys, until):
         steps, times, names = page["step"], page["time"], page["key"]
-        assert (
-            isinstance(names, Text) and not isinstance(steps, Text) and not isinstance(times, Text)
-        )
+        assert isinstance(names, Text) and not isinstance(steps, Text) and not isinstance(times, Text)
         is_done = names.spelled([word == first_key for word in names.words], False).astype(bool) & (
             steps <= first_step
         )
-        yield select(
-            page, (times.view(np.int64) >= since) & (steps % selection.every == 0) & ~is_done
-        )
+        yield select(page, (times.view(np.int64) >= since) & (steps % selection.every == 0) & ~is_done)
 
 
 def revisions(scope: Scope, selection: Selection) -> Page:

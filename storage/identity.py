@@ -65,10 +65,7 @@ class Matcher:
             if len(stored) or len(ids) < len(batch):
                 return _follow_identities(stored, batch, timed, self.needed)
         elif identity == "time":
-            stored, order = (
-                self._at_their_times(keys, moments, last_times),
-                learning_order(batch, keys),
-            )
+            stored, order = (self._at_their_times(keys, moments, last_times), learning_order(batch, keys))
             is_twin = (np.diff(moments[order]) == 0) & (np.diff(keys[order]) == 0)
             if len(stored) or is_twin.any():
                 return _follow_identities(stored, batch, timed, self.needed)
@@ -126,9 +123,7 @@ def _follow_identities(
     """Follow each identity from its stored row through its arrivals, in their order."""
     rows, held = concatenate([stored, arrivals]), len(stored)
     names, _ = pd.factorize(rows[ID if ID in arrivals.column_names else TIME].to_pandas())
-    identities, _ = pd.factorize(
-        names * (rows[KEY_ID].to_numpy().max() + 1) + rows[KEY_ID].to_numpy()
-    )
+    identities, _ = pd.factorize(names * (rows[KEY_ID].to_numpy().max() + 1) + rows[KEY_ID].to_numpy())
     firsts = np.unique(identities, return_index=True)[1]
     origin = firsts[identities]  # the stored row, where there is one
 
@@ -151,17 +146,11 @@ def _follow_identities(
     written = np.sort(lasts[changes])
     replaced = np.where(origin[written] < held, origin[written], -1)
     return Matched(
-        stored,
-        fates[held:],
-        written - held,
-        replaced,
-        np.unique(origin[held:][origin[held:] < held]),
+        stored, fates[held:], written - held, replaced, np.unique(origin[held:][origin[held:] < held])
     )
 
 
-def _spoils_a_number(
-    rows: pa.Table, order: Ints, identities: Any, needed: Collection[Input]
-) -> Bools:
+def _spoils_a_number(rows: pa.Table, order: Ints, identities: Any, needed: Collection[Input]) -> Bools:
     """For the rows in that order: an unreadable value is no correction of a good one."""
     spoils = np.zeros(len(rows), np.bool_)
     for name in {column for column, as_label in needed if not as_label} & set(rows.column_names):
@@ -185,7 +174,5 @@ def _only_adds(old: pa.Table, new: pa.Table, timed: bool, needed: Collection[Inp
     for name in [*[TIME] * timed, *cell_columns(old)]:
         was_missing, is_missing = old[name].is_null().to_numpy(), new[name].is_null().to_numpy()
         may_fill = all(column != name.removesuffix(TEXT) for column, _ in needed)
-        is_same &= (old[name].to_numpy() == new[name].to_numpy()) | (
-            was_missing & (is_missing | may_fill)
-        )
+        is_same &= (old[name].to_numpy() == new[name].to_numpy()) | (was_missing & (is_missing | may_fill))
     return is_same

@@ -58,9 +58,7 @@ def predictions(
     return told
 
 
-def compare_keys(
-    scope: Scope, term: str | None, keys: Sequence[str], seed: int | None
-) -> dict[str, Any]:
+def compare_keys(scope: Scope, term: str | None, keys: Sequence[str], seed: int | None) -> dict[str, Any]:
     recall = Recall(scope)
     fold, states = recall.fold, recall.each()
     if keys:
@@ -84,36 +82,24 @@ def compare_keys(
     outcomes = None
     if fold.model.is_mean_of_outcomes:
         numbers, actual = scope.keys(None), VERDICT.index("actual")
-        outcomes = {
-            key: recall.at(numbers[key], rows=None).recent.verdicts[actual] for key in beliefs
-        }
+        outcomes = {key: recall.at(numbers[key], rows=None).recent.verdicts[actual] for key in beliefs}
     ranked = comparison.compare_keys(beliefs, steps, outcomes, np.random.default_rng(seed))
     return {"compared": "keys", "model": scope.model.name, "by": term, **ranked}
 
 
-def compare_models(
-    scopes: Sequence[Scope], keys: Sequence[str], seed: int | None
-) -> dict[str, Any]:
+def compare_models(scopes: Sequence[Scope], keys: Sequence[str], seed: int | None) -> dict[str, Any]:
     recalls = {scope.model.name: Recall(scope) for scope in scopes}
-    subjects = {
-        f"{recall.fold.model.outcome()} on {recall.scope.stream.name}"
-        for recall in recalls.values()
-    }
+    subjects = {f"{recall.fold.model.outcome()} on {recall.scope.stream.name}" for recall in recalls.values()}
     if len(subjects) > 1 or len(recalls) < 2:
         raise InputError(
-            "Compare different models of one target; "
-            f"these forecast {' and '.join(sorted(subjects))}."
+            f"Compare different models of one target; these forecast {' and '.join(sorted(subjects))}."
         )
     numbers = list(scopes[0].keys(list(keys) or None).values())
     rows = pd.concat(
         {name: _verdicts(recall, numbers) for name, recall in recalls.items()}, axis=1, join="inner"
     )
     # A model without a predictive density leaves only the errors to go by.
-    by = (
-        "log_score"
-        if rows.xs("log_score", axis=1, level=1).notna().any().all()
-        else "minus_squared_error"
-    )
+    by = "log_score" if rows.xs("log_score", axis=1, level=1).notna().any().all() else "minus_squared_error"
     scores = rows.xs(by, axis=1, level=1).dropna()
     if len(scores) < 2:
         raise InputError("These models have not yet forecast the same rows.")
@@ -131,13 +117,8 @@ def compare_models(
 def _verdicts(recall: Recall, keys: list[int]) -> pd.DataFrame:
     parts = [pd.DataFrame(columns=["time", "key", "seq", "log_score", "error"], dtype=np.int64)]
     for stretch in recall.stretches(keys):
-        verdicts, seqs = (
-            stretch.folded.verdicts,
-            stretch.batch[SEQ].to_numpy()[stretch.folded.positions],
-        )
-        error = (
-            np.nan if recall.fold.model.has_labels else verdicts["actual"] - verdicts["forecast"]
-        )
+        verdicts, seqs = (stretch.folded.verdicts, stretch.batch[SEQ].to_numpy()[stretch.folded.positions])
+        error = np.nan if recall.fold.model.has_labels else verdicts["actual"] - verdicts["forecast"]
         place = {"time": stretch.times, "key": stretch.keys, "seq": seqs}
         parts.append(pd.DataFrame({**place, "log_score": verdicts["log_score"], "error": error}))
     rows = pd.concat(parts).set_index(["time", "key", "seq"])

@@ -56,9 +56,7 @@ class Intake:
         self.ledger = Ledger(transaction, stream.id)
         self.log = Log(transaction.connection, stream)
         self.matcher = Matcher(self.log, needed, may_repeat)
-        self._spans: dict[
-            str, tuple[int, int]
-        ] = {}  # with `replace`: each key's times in the input
+        self._spans: dict[str, tuple[int, int]] = {}  # with `replace`: each key's times in the input
         self._confirmed: dict[int, list[Ints]] = defaultdict(list)  # and its stored rows that came
 
     def misfits(self, batch: pa.Table) -> dict[int, str]:
@@ -146,13 +144,7 @@ class Intake:
         return batch.append_column(KEY_ID, pa.array(key_ids))
 
     def _count(
-        self,
-        keys: list[Key],
-        rows: pa.Table,
-        codes: Any,
-        since: Ints,
-        is_correction: Any,
-        fates: Any,
+        self, keys: list[Key], rows: pa.Table, codes: Any, since: Ints, is_correction: Any, fates: Any
     ) -> Ints:
         """Enter rows that are in learning order in the ledger, and return their numbers."""
         starts, moments = run_starts(codes), rows[TIME].to_numpy()

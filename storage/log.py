@@ -13,15 +13,7 @@ from betatrail.storage.catalog import StreamRecord
 from betatrail.storage.checkpoints import Place
 from betatrail.storage.database import in_groups, streamed
 from betatrail.stream.errors import StoreError
-from betatrail.stream.observations import (
-    ID,
-    KEY,
-    TEXT,
-    TIME,
-    concatenate,
-    join_by_time,
-    learning_order,
-)
+from betatrail.stream.observations import ID, KEY, TEXT, TIME, concatenate, join_by_time, learning_order
 from betatrail.stream.times import EARLIEST, LATEST
 
 # Stored rows also carry their key's number, and their own number in order of arrival.
@@ -32,9 +24,7 @@ BATCH_ROWS = 50_000
 @lru_cache(maxsize=256)
 def _selection(table: sa.Table, fields: tuple[int, ...], is_past: bool) -> sa.Select[Any]:
     c, keys = table.c, schema.keys
-    query = sa.select(
-        c.key, c.time, c.seq, keys.c.name, c.id, *(c[schema.field_column(n)] for n in fields)
-    )
+    query = sa.select(c.key, c.time, c.seq, keys.c.name, c.id, *(c[schema.field_column(n)] for n in fields))
     horizon: Any = sa.bindparam("horizon")
     is_visible = (
         (c.added <= horizon) & (c.removed.is_(None) | (c.removed > horizon))
@@ -47,9 +37,7 @@ def _selection(table: sa.Table, fields: tuple[int, ...], is_past: bool) -> sa.Se
 @lru_cache(maxsize=256)
 def _in_span(table: sa.Table, fields: tuple[int, ...], is_past: bool) -> sa.Select[Any]:
     c = table.c
-    within = c.key.in_(sa.bindparam("keys")) & c.time.between(
-        sa.bindparam("since"), sa.bindparam("until")
-    )
+    within = c.key.in_(sa.bindparam("keys")) & c.time.between(sa.bindparam("since"), sa.bindparam("until"))
     return _selection(table, fields, is_past).where(within).order_by(c.key, c.time, c.seq)
 
 
@@ -80,13 +68,9 @@ class Log:
     def with_ids(self, ids: Sequence[str], keys: Sequence[int]) -> pa.Table:
         query = _with_ids(self.stream.table, self._fields())
         groups = ({"ids": i, "keys": k} for i in in_groups(ids) for k in in_groups(keys))
-        return self._table(
-            [tuple(row) for each in groups for row in self.connection.execute(query, each)]
-        )
+        return self._table([tuple(row) for each in groups for row in self.connection.execute(query, each)])
 
-    def pages(
-        self, keys: Sequence[int], since: int = EARLIEST, until: int = LATEST
-    ) -> Iterator[pa.Table]:
+    def pages(self, keys: Sequence[int], since: int = EARLIEST, until: int = LATEST) -> Iterator[pa.Table]:
         """The rows in learning order, key by key. A key's rows of one time share a page."""
         query = _in_span(self.stream.table, self._fields(), self.horizon is not None)
         for group in in_groups(keys):
@@ -115,9 +99,7 @@ class Log:
         gathered: list[pa.Table] = []
         size = 0
         for keys, place in reads:
-            for number, page in enumerate(
-                self.pages(keys, place.time if place else EARLIEST, until)
-            ):
+            for number, page in enumerate(self.pages(keys, place.time if place else EARLIEST, until)):
                 gathered.append(self._past(page, place) if place and number == 0 else page)
                 if (size := size + len(gathered[-1])) >= BATCH_ROWS:
                     yield concatenate(gathered)
@@ -128,22 +110,17 @@ class Log:
     def _past(self, page: pa.Table, place: Place) -> pa.Table:
         if (index := pc.index(page[SEQ], place.seq).as_py()) < 0:
             raise StoreError(
-                f"The log of {self.stream.name} lacks a row that was learned. "
-                "Run `betatrail verify`."
+                f"The log of {self.stream.name} lacks a row that was learned. Run `betatrail verify`."
             )
         return page.slice(index + 1)
 
     def _fields(self) -> tuple[int, ...]:
         named = enumerate(self.stream.fields)
-        return tuple(
-            n for n, name in named if self.wanted is None or name.removesuffix(TEXT) in self.wanted
-        )
+        return tuple(n for n, name in named if self.wanted is None or name.removesuffix(TEXT) in self.wanted)
 
     def _ordered(self, rows: Sequence[Any]) -> pa.Table:
         table = self._table(rows)
-        return (
-            table.take(learning_order(table, table[KEY_ID].to_numpy())) if self.has_ids else table
-        )
+        return table.take(learning_order(table, table[KEY_ID].to_numpy())) if self.has_ids else table
 
     def _table(self, rows: Sequence[Any]) -> pa.Table:
         names = [self.stream.fields[n] for n in self._fields()]
@@ -169,8 +146,6 @@ class Partners:
             stream = catalog.stream(self.connection, name)
             keys = list(catalog.key_ids(self.connection, stream.id, [key]).values())
             span = pc.min_max(batch[TIME]).as_py()
-            theirs = Log(self.connection, stream, self.horizon).between(
-                keys, span["min"], span["max"]
-            )
+            theirs = Log(self.connection, stream, self.horizon).between(keys, span["min"], span["max"])
             batch = join_by_time(batch, prefix, theirs)
         return batch

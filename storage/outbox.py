@@ -23,25 +23,15 @@ class Letter(NamedTuple):
 
 
 def post(transaction: Transaction, alert: str, receivers: int, title: str, body: str) -> None:
-    letter = {
-        "alert": alert,
-        "title": title,
-        "body": body,
-        "at": times.now(),
-        "due": 0,
-        "attempts": 0,
-    }
-    transaction.execute(
-        _outbox.insert(), [letter | {"receiver": number} for number in range(receivers)]
-    )
+    letter = {"alert": alert, "title": title, "body": body, "at": times.now(), "due": 0, "attempts": 0}
+    transaction.execute(_outbox.insert(), [letter | {"receiver": number} for number in range(receivers)])
 
 
 def waiting(database: Database, due_by: int | None) -> list[Letter]:
     due = _outbox.c.due <= (LATEST if due_by is None else due_by)
     with database.reading() as connection:
         return sorted(
-            Letter(*row)
-            for row in connection.execute(sa.select(*_outbox.c[Letter._fields]).where(due))
+            Letter(*row) for row in connection.execute(sa.select(*_outbox.c[Letter._fields]).where(due))
         )
 
 
@@ -68,6 +58,4 @@ def remember(transaction: Transaction, alert: str, states: Mapping[str, Any]) ->
 
 
 def count_keys(transaction: Transaction, stream: int) -> int:
-    return transaction.execute(
-        sa.select(sa.func.count()).where(schema.keys.c.stream == stream)
-    ).scalar_one()
+    return transaction.execute(sa.select(sa.func.count()).where(schema.keys.c.stream == stream)).scalar_one()

@@ -23,9 +23,7 @@ def unpack(blobs: Sequence[bytes], terms: int) -> Floats:
     return np.frombuffer(data, "<f8").reshape(len(blobs), size // 24, 3)
 
 
-def extend(
-    earlier: Floats, is_open: Bools, columns: Sequence[Floats | Ints], pieces: Pieces
-) -> Floats:
+def extend(earlier: Floats, is_open: Bools, columns: Sequence[Floats | Ints], pieces: Pieces) -> Floats:
     """Each piece's outline. A key's first piece goes on from `earlier` if that stretch is open."""
     outlines = np.full((len(pieces), *earlier.shape[1:]), np.nan)
     firsts, filled = pieces.begins_key.nonzero()[0], pieces.lengths > 0
@@ -45,6 +43,4 @@ def extend(
 
 def estimates(blob: bytes, terms: Sequence[str]) -> dict[str, float | None]:
     last = unpack([blob], len(terms))[0, len(COLUMNS) :: 2, LAST].tolist()
-    return {
-        term: value if np.isfinite(value) else None for term, value in zip(terms, last, strict=True)
-    }
+    return {term: value if np.isfinite(value) else None for term, value in zip(terms, last, strict=True)}

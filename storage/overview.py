@@ -19,9 +19,7 @@ NEWS_ROWS = 5_000
 
 def _heads(scope: Scope, *columns: str) -> Any:
     heads, keys = schema.heads, schema.keys
-    query = sa.select(keys.c.name, *heads.c[columns]).join_from(
-        keys, heads, keys.c.id == heads.c.key
-    )
+    query = sa.select(keys.c.name, *heads.c[columns]).join_from(keys, heads, keys.c.id == heads.c.key)
     return query.where(keys.c.stream == scope.stream.id, heads.c.model == scope.model.id).order_by(
         keys.c.name
     )
@@ -32,9 +30,7 @@ def latest(scope: Scope, limit: int | None = None) -> list[dict[str, Any]]:
     rows = scope.connection.execute(
         _heads(scope, "outline").where(schema.heads.c.step > 0).limit(limit)
     ).all()
-    last = outlines.unpack([row.outline for row in rows], len(scope.model.terms))[
-        :, :, outlines.LAST
-    ].T
+    last = outlines.unpack([row.outline for row in rows], len(scope.model.terms))[:, :, outlines.LAST].T
     page: Page = {
         "key": Text.of([row.name for row in rows]),
         "time": last[0].astype("i8").view("M8[us]"),
@@ -53,9 +49,7 @@ def glance(scope: Scope) -> dict[str, Any]:
     terms, shown = [term for term in terms if term not in members] or terms, []
     for row in rows:
         steps = GLANCE_STEPS * scope.model.settings.get("record_every", 1)
-        recent = Selection(
-            row["key"], after=(row["key"], max(row["step"] - steps, row["step"] // 10))
-        )
+        recent = Selection(row["key"], after=(row["key"], max(row["step"] - steps, row["step"] // 10)))
         page = next(history.trajectory(scope, recent))
         for term in terms[-GLANCE_KEYS if len(rows) == 1 else -1 :]:
             shown.append(
@@ -104,15 +98,11 @@ class Tail:
         query = query if self.key is None else query.where(schema.keys.c.name == self.key)
         return {name: (step, added) for name, step, added in scope.connection.execute(query)}
 
-    def _news_of(
-        self, scope: Scope, key: str, step: int, added: int
-    ) -> list[tuple[str, dict[str, Any]]]:
+    def _news_of(self, scope: Scope, key: str, step: int, added: int) -> list[tuple[str, dict[str, Any]]]:
         told_step, told_commit = self._heads.get(key, (0, 0))
         revised = schema.revisions.c
         restated = sa.exists().where(
-            revised.model == self.name,
-            revised.key == scope.keys(key)[key],
-            revised.added > told_commit,
+            revised.model == self.name, revised.key == scope.keys(key)[key], revised.added > told_commit
         )
         news = (
             [("restated", {"key": key})]

@@ -61,9 +61,7 @@ def path_of(recall: Recall, name: str, key: int) -> Path | None:
     if not trail[-1].step:
         return None
     rows, times, cards = (
-        _from_rows(recall, key)
-        if trail[-1].step <= EXACT_ROWS
-        else _from_outlines(recall.fold, trail)
+        _from_rows(recall, key) if trail[-1].step <= EXACT_ROWS else _from_outlines(recall.fold, trail)
     )
     return Path(name, recall.fold, rows, times, cards, Ragged.from_bytes([trail[-1].state or b""]))
 
@@ -73,10 +71,7 @@ def detail_of(recall: Recall, path: Path) -> Detail:
     restated = history.revisions(scope, history.Selection(path.key, limit=100))
     summary = summarise(recall.fold, found.state, found.recent, scope.precision)
     return Detail(
-        found.recent,
-        recall.fold.describe(found.state),
-        summary,
-        records_of(restated, scope.precision),
+        found.recent, recall.fold.describe(found.state), summary, records_of(restated, scope.precision)
     )
 
 
@@ -85,12 +80,7 @@ def _from_rows(recall: Recall, key: int) -> tuple[Floats, Floats, Floats]:
     for stretch in recall.stretches([key]):
         folded = stretch.folded
         parts.append(
-            [
-                stretch.times,
-                folded.steps,
-                *(folded.verdicts[n] for n in RECORDED),
-                *folded.estimates,
-            ]
+            [stretch.times, folded.steps, *(folded.verdicts[n] for n in RECORDED), *folded.estimates]
         )
         verdicts.append(Recent.of(folded).verdicts)
     rows, judged = np.hstack(parts), np.hstack(verdicts)

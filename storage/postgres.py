@@ -43,20 +43,14 @@ class Postgres(Database):
             )
             yield Transaction(self, connection, alone)
 
-    def insert_columns(
-        self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]
-    ) -> None:
+    def insert_columns(self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]) -> None:
         import pyarrow as pa
         from pyarrow import csv
 
-        rows = pa.table(
-            {name: pa.array(column, from_pandas=True) for name, column in columns.items()}
-        )
+        rows = pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
         csv.write_csv(rows, text := io.BytesIO(), csv.WriteOptions(include_header=False))
         cursor: Any = connection.connection.cursor()
-        with cursor.copy(
-            f"COPY {table.name} ({', '.join(columns)}) FROM STDIN (FORMAT csv)"
-        ) as copy:
+        with cursor.copy(f"COPY {table.name} ({', '.join(columns)}) FROM STDIN (FORMAT csv)") as copy:
             copy.write(text.getbuffer())
 
     def insert(self, table: sa.Table) -> Any:

@@ -54,8 +54,7 @@ class Recall:
         when = "yet" if at is None and self.scope.is_present else "by then"
         of_key = f" of {key}" if key else ""
         raise NotFoundError(
-            f"{self.model.name} has learned nothing{of_key} {when}. "
-            "`betatrail status` shows its stream."
+            f"{self.model.name} has learned nothing{of_key} {when}. `betatrail status` shows its stream."
         )
 
     def each(self, at: At = None) -> dict[str, Ragged]:
@@ -74,11 +73,13 @@ class Recall:
     def at(self, key: int, at: At = None, rows: int | None = 0) -> Recalled:
         """A key's state, with up to `rows` of its latest rows; None keeps them all."""
         until, last_step = _bounds(at)
+        if last_step != LATEST:
+            until = checkpoints.time_by_step(
+                self.connection, self.model.id, key, last_step, self.scope.horizon
+            )
         start = START
         if rows is not None:
-            start = self._latest(
-                key, "step", min(last_step, self._latest(key, "time", until).step) - rows
-            )
+            start = self._latest(key, "step", min(last_step, self._latest(key, "time", until).step) - rows)
         follower, parts = Follower(self.fold, {key: start}), [Recent.of(self.fold.nothing())]
         for batch in self.log.after({key: start.place}, until):
             batch = self.partners.join(batch)
@@ -144,8 +145,6 @@ def _bounds(at: At) -> tuple[int, int]:
     """The last time and the last step to fold."""
     if at is None:
         return LATEST, LATEST
-    if isinstance(at, int | np.integer) or (
-        isinstance(at, str) and re.fullmatch(r"\d{1,15}", at, re.ASCII)
-    ):
+    if isinstance(at, int | np.integer) or (isinstance(at, str) and re.fullmatch(r"\d{1,15}", at, re.ASCII)):
         return LATEST, int(at)
     return parse_time(at, end_of_day=True), LATEST

@@ -7,18 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    Table,
-    Text,
-)
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from betatrail.stream.trajectory import LABELLED, RECORDED
 
@@ -52,10 +41,7 @@ def _clustered(name: str, *columns: Any, within: sa.MetaData = metadata) -> Tabl
 
 
 def _checkpoint() -> list[Column[Any]]:
-    return [
-        *_columns(BigInteger, "time", "seq", "step", "added"),
-        *_columns(LargeBinary, "outline", "state"),
-    ]
+    return [*_columns(BigInteger, "time", "seq", "step", "added"), *_columns(LargeBinary, "outline", "state")]
 
 
 commits = _numbered("commits", Column("at", BigInteger, index=True))
@@ -83,12 +69,7 @@ models = _numbered(
     Column("has_labels", Boolean),
 )
 heads = Table(
-    "bt_heads",
-    metadata,
-    _part("model"),
-    _part("key"),
-    Column("position", BigInteger),
-    *_checkpoint(),
+    "bt_heads", metadata, _part("model"), _part("key"), Column("position", BigInteger), *_checkpoint()
 )
 checkpoints = Table(
     "bt_checkpoints",
@@ -123,9 +104,7 @@ gaps = _clustered(
 )
 health = _clustered("health", _part("stream"), *_columns(BigInteger, "last_success", "failures"))
 failures = _numbered("failures", *_columns(BigInteger, "stream", "at"), Column("message", Text))
-alert_states = _clustered(
-    "alert_states", _part("alert", Text), _part("key", Text), Column("value", JSON)
-)
+alert_states = _clustered("alert_states", _part("alert", Text), _part("key", Text), Column("value", JSON))
 outbox = _numbered(
     "outbox",
     *_columns(Text, "alert", "title", "body", "last_error"),
@@ -150,13 +129,7 @@ def log_table(stream: int, fields: tuple[str, ...]) -> Table:
             Column(field_column(n), Text if name.endswith(TEXT_FIELD) else Double)
             for n, name in enumerate(fields)
         ),
-        Index(
-            f"bt_log_{stream}_by_id",
-            "id",
-            "key",
-            sqlite_where=is_current,
-            postgresql_where=is_current,
-        ),
+        Index(f"bt_log_{stream}_by_id", "id", "key", sqlite_where=is_current, postgresql_where=is_current),
         within=sa.MetaData(),
     )
 

@@ -10,9 +10,7 @@ from betatrail.stream.times import Moment, Precision
 
 
 class Scope:
-    def __init__(
-        self, connection: sa.Connection, name: str, known_at: Moment | None = None
-    ) -> None:
+    def __init__(self, connection: sa.Connection, name: str, known_at: Moment | None = None) -> None:
         self.connection = connection
         self.is_present = known_at is None
         self.horizon = catalog.horizon_at(connection, known_at)
@@ -21,9 +19,7 @@ class Scope:
                 raise NotFoundError(f"The store did not yet have the model {name} at {known_at}.")
             raise NotFoundError(f"The store has no model {name!r}. {suggest(name, models)}")
         self.model = models[name]
-        self.stream = next(
-            s for s in catalog.streams(connection).values() if s.id == self.model.stream
-        )
+        self.stream = next(s for s in catalog.streams(connection).values() if s.id == self.model.stream)
         self.precision = Precision(self.stream.precision)
         removed = self.model.removed
         self.has_stopped = removed is not None and (self.horizon is None or removed <= self.horizon)
@@ -34,9 +30,7 @@ class Scope:
         """The numbers of one key, of several or of all, in order of name."""
         if wanted is None:
             return catalog.key_ids(self.connection, self.stream.id)
-        names = (
-            [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
-        )
+        names = [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
         keys = catalog.key_ids(self.connection, self.stream.id, names)
         for name in set(names) - keys.keys():
             advice = suggest(name, self.keys(None))

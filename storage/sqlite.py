@@ -43,9 +43,7 @@ class SQLite(Database):
         with self._write_lock(), self.writer.begin() as connection:
             yield Transaction(self, connection, is_alone=True)
 
-    def insert_columns(
-        self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]
-    ) -> None:
+    def insert_columns(self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]) -> None:
         # Many rows to a statement are about twice as fast as one.
         width, rows = len(columns), len(next(iter(columns.values())))
         per_insert = max(VALUES_PER_INSERT // width, 1)
@@ -81,8 +79,7 @@ class SQLite(Database):
         except Timeout:
             who = f" (process {note.read_text()})" if note.exists() else ""
             raise StoreError(
-                f"Another betatrail daemon{who} is running on {self.name}. Stop it, "
-                "or use another store."
+                f"Another betatrail daemon{who} is running on {self.name}. Stop it, or use another store."
             ) from None
         with held:
             note.write_text(str(os.getpid()))
@@ -100,27 +97,15 @@ class SQLite(Database):
     def explain(self, error: Exception) -> str:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                advice = (
-                    "It is locked by another program. Nothing was changed; "
-                    "close that and try again."
-                )
+                advice = "It is locked by another program. Nothing was changed; close that and try again."
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-                advice = (
-                    "The disk is full or failing. Nothing was changed; "
-                    "free some space and try again."
-                )
+                advice = "The disk is full or failing. Nothing was changed; free some space and try again."
             case sqlite3.SQLITE_NOTADB:
-                advice = (
-                    "It is not a betatrail store, and was not touched. "
-                    "Point `store` somewhere else."
-                )
+                advice = "It is not a betatrail store, and was not touched. Point `store` somewhere else."
             case sqlite3.SQLITE_CORRUPT:
                 advice = "The file is damaged. Restore a backup."
             case _:
-                advice = (
-                    "Nothing was changed. Check that the file and its folder can be read and "
-                    "written."
-                )
+                advice = "Nothing was changed. Check that the file and its folder can be read and written."
         return f"Cannot use {self.name} ({error}). {advice}"
 
     def back_up(self, target: Path) -> None:
@@ -145,9 +130,7 @@ class SQLite(Database):
             try:
                 held = self._file_lock.acquire(timeout=QUEUE_SECONDS, poll_interval=0.002)
             except TimeoutError:
-                raise StoreError(
-                    f"{self.name} is locked by another betatrail process. Try again."
-                ) from None
+                raise StoreError(f"{self.name} is locked by another betatrail process. Try again.") from None
             except OSError as error:
                 raise StoreError(self.explain(error)) from error
             with held:

@@ -18,9 +18,7 @@ def status(connection: sa.Connection) -> dict[str, Any]:
     waiting = sa.select(outbox.alert, outbox.title, outbox.attempts).where(outbox.due.is_not(None))
     return {
         "streams": [_stream(connection, stream) for stream in streams.values()],
-        "models": [
-            _model(connection, m, streams[m.stream]) for m in catalog.models(connection).values()
-        ],
+        "models": [_model(connection, m, streams[m.stream]) for m in catalog.models(connection).values()],
         "undelivered_alerts": [row._asdict() for row in connection.execute(waiting.limit(LISTED))],
     }
 
@@ -32,10 +30,7 @@ def latest_commit(connection: sa.Connection) -> int:
 
 def row_count(connection: sa.Connection, stream: StreamRecord) -> int:
     keys = schema.keys.c
-    return int(
-        connection.scalar(sa.select(sa.func.sum(keys.row_count)).where(keys.stream == stream.id))
-        or 0
-    )
+    return int(connection.scalar(sa.select(sa.func.sum(keys.row_count)).where(keys.stream == stream.id)) or 0)
 
 
 def newest_time(connection: sa.Connection, stream: StreamRecord) -> int | None:
@@ -54,16 +49,11 @@ def _stream(connection: sa.Connection, stream: StreamRecord) -> dict[str, Any]:
     def rows_of(table: sa.Table, *columns: Any) -> sa.Select[Any]:
         return sa.select(*columns or [table]).where(table.c.stream == stream.id)
 
-    newest, health = (
-        newest_time(connection, stream),
-        connection.execute(rows_of(schema.health)).first(),
-    )
+    newest, health = (newest_time(connection, stream), connection.execute(rows_of(schema.health)).first())
     failures = connection.execute(
         rows_of(schema.failures).order_by(schema.failures.c.id.desc()).limit(LISTED)
     ).all()
-    rejects = connection.execute(
-        rows_of(schema.rejects).order_by(schema.rejects.c.at.desc()).limit(LISTED)
-    )
+    rejects = connection.execute(rows_of(schema.rejects).order_by(schema.rejects.c.at.desc()).limit(LISTED))
     gaps = _open_gaps(connection, stream)
     succeeded = health.last_success if health else None
     return {
@@ -80,9 +70,7 @@ def _stream(connection: sa.Connection, stream: StreamRecord) -> dict[str, Any]:
         "gaps": len(gaps),
         "latest_gaps": gaps[:LISTED],
         "set_aside": connection.scalar(rows_of(schema.rejects, sa.func.count())),
-        "latest_set_aside": [
-            {"place": r.place, "reason": r.reason, "content": r.content} for r in rejects
-        ],
+        "latest_set_aside": [{"place": r.place, "reason": r.reason, "content": r.content} for r in rejects],
     }
 
 
@@ -105,11 +93,7 @@ def _model(connection: sa.Connection, model: ModelRecord, stream: StreamRecord) 
     learned = sa.select(sa.func.count(), sa.func.sum(heads.step)).where(
         heads.model == model.id, heads.step > 0
     )
-    counted = (
-        sa.select(aside.reason, sa.func.count())
-        .where(aside.model == model.id)
-        .group_by(aside.reason)
-    )
+    counted = sa.select(aside.reason, sa.func.count()).where(aside.model == model.id).group_by(aside.reason)
     keys, steps = connection.execute(learned).one()
     reasons = dict(connection.execute(counted).all())
     return {

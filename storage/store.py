@@ -53,11 +53,7 @@ class Store:
 
     @contextmanager
     def listing(
-        self,
-        model: str,
-        selection: "Selection",
-        known_at: Moment | None = None,
-        revisions: bool = False,
+        self, model: str, selection: "Selection", known_at: Moment | None = None, revisions: bool = False
     ) -> Iterator["Listing"]:
         """The same, page by page."""
         from betatrail.storage import history
@@ -65,9 +61,7 @@ class Store:
 
         with self.scope(model, known_at) as scope:
             pages = (
-                [history.revisions(scope, selection)]
-                if revisions
-                else history.trajectory(scope, selection)
+                [history.revisions(scope, selection)] if revisions else history.trajectory(scope, selection)
             )
             yield Listing(pages, scope.precision)
 

@@ -42,8 +42,7 @@ def set_aside_rows(stretch: Stretch) -> Iterator[dict[str, Any]]:
     for positions, reason in stretch.folded.set_aside:
         place = (stretch.batch[name].to_numpy()[positions] for name in (KEY_ID, TIME, SEQ))
         yield dict(
-            zip(("key", "time", "seq"), place, strict=True),
-            reason=np.full(len(positions), reason, object),
+            zip(("key", "time", "seq"), place, strict=True), reason=np.full(len(positions), reason, object)
         )
 
 
@@ -103,8 +102,7 @@ class Tracker:
         """Fold each changed key again, from a checkpoint `lags` steps or more before the change."""
         since = dict(self._behind)
         since.update(
-            (key, min(change.since, since.get(key, change.since)))
-            for key, change in changes.items()
+            (key, min(change.since, since.get(key, change.since))) for key, change in changes.items()
         )
         if not since:
             return
@@ -119,9 +117,7 @@ class Tracker:
         self.follower.heads.update(starts)
 
         restated = {
-            key: change
-            for key, change in changes.items()
-            if self.before[key].position and change.rows
+            key: change for key, change in changes.items() if self.before[key].position and change.rows
         }
         after = {key: outlines.estimates(starts[key].outline, self.fold.terms) for key in restated}
         log = Log(self.connection, self.stream, columns=self.fold.columns)
@@ -143,9 +139,7 @@ class Tracker:
 
     def _load(self, keys: list[int]) -> None:
         if new := [key for key in keys if key not in self.before]:
-            found = dict.fromkeys(new, START) | checkpoints.heads(
-                self.connection, self.model.id, new
-            )
+            found = dict.fromkeys(new, START) | checkpoints.heads(self.connection, self.model.id, new)
             self.before |= found
             self.follower.heads |= found
 
@@ -163,28 +157,20 @@ class Tracker:
         """Rows before their key's time in `since` are stored already, and come out the same."""
 
         def unstored(columns: dict[str, Any]) -> dict[str, Any]:
-            return (
-                _only(columns, columns["time"] >= looked_up(since, columns["key"]))
-                if since
-                else columns
-            )
+            return _only(columns, columns["time"] >= looked_up(since, columns["key"])) if since else columns
 
         stretch = self.follower.follow(self.partners.join(batch))
         if self.fold.found != self.model.found:
             catalog.update_model(
                 self.transaction, self.model, found=list(self.fold.found), terms=self.fold.terms
             )
-        self.transaction.insert_columns(
-            self.model.table, unstored(trajectory_rows(self.fold, stretch))
-        )
+        self.transaction.insert_columns(self.model.table, unstored(trajectory_rows(self.fold, stretch)))
         for columns in map(unstored, set_aside_rows(stretch)):
             self.transaction.insert_columns(
                 schema.set_aside, {"model": np.full(len(columns["key"]), self.model.id), **columns}
             )
         passed = [
-            (key, point)
-            for key, point in stretch.checkpoints
-            if point.time >= since.get(key, EARLIEST)
+            (key, point) for key, point in stretch.checkpoints if point.time >= since.get(key, EARLIEST)
         ]
         checkpoints.save(self.transaction, schema.checkpoints, self.model.id, passed)
         return stretch
@@ -198,8 +184,7 @@ class Tracker:
         for row in rows[np.append(np.diff(stretch.keys[rows]) != 0, True)] if len(rows) else ():
             values = stretch.folded.estimates[::2, row].tolist()
             after[int(stretch.keys[row])] = {
-                t: v if np.isfinite(v) else None
-                for t, v in zip(self.fold.terms, values, strict=True)
+                t: v if np.isfinite(v) else None for t, v in zip(self.fold.terms, values, strict=True)
             }
 
     def _record_revisions(self, restated: Mapping[int, Change], after: Mapping[int, Any]) -> None:

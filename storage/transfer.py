@@ -29,17 +29,13 @@ def back_up(database: Database, target: Path) -> None:
         draft.rename(target)
 
 
-def copy(
-    source: Database, target: Database, progress: Callable[[int], None] = lambda rows: None
-) -> None:
+def copy(source: Database, target: Database, progress: Callable[[int], None] = lambda rows: None) -> None:
     """One snapshot, with every version and commit time, into an empty store."""
     target.open(create=True)
     try:
         with source.reading() as reader, target.writing() as writer:
             if catalog.streams(writer.connection):
-                raise InputError(
-                    f"{target.name} already holds streams. Copy into an empty database."
-                )
+                raise InputError(f"{target.name} already holds streams. Copy into an empty database.")
             for table in schema.metadata.sorted_tables:
                 for rows in reader.execute(
                     sa.select(table), execution_options={"stream_results": True}
@@ -59,9 +55,9 @@ def _copy_rows(
     reader: sa.Connection, writer: Transaction, table: sa.Table, progress: Callable[[int], None]
 ) -> None:
     table.create(writer.connection)
-    for rows in reader.execute(
-        sa.select(table), execution_options={"stream_results": True}
-    ).partitions(ROWS_AT_ONCE):
+    for rows in reader.execute(sa.select(table), execution_options={"stream_results": True}).partitions(
+        ROWS_AT_ONCE
+    ):
         writer.insert_columns(
             table, dict(zip(table.c.keys(), map(pa.array, zip(*rows, strict=True)), strict=True))
         )

@@ -16,9 +16,7 @@ from betatrail.storage.scope import Scope
 from betatrail.storage.tracker import Tracker, trajectory_rows
 
 
-def verify(
-    database: Database, progress: Callable[[int], None] = lambda rows: None
-) -> dict[str, list[str]]:
+def verify(database: Database, progress: Callable[[int], None] = lambda rows: None) -> dict[str, list[str]]:
     """The faults of each stream and model, under headings such as "model betas"."""
     with database.reading() as connection:
         faults = {
@@ -75,11 +73,7 @@ def _faults(scope: Scope, progress: Callable[[int], None]) -> Iterator[str]:
     spelled = {column.name: name for name, column in model.columns.items()}
     follower, aside, c = Follower(recall.fold), 0, schema.checkpoints.c
     trajectory = sa.select(model.table).order_by(*model.table.primary_key)
-    saved = (
-        sa.select(c.key, *c[Checkpoint._fields])
-        .filter_by(model=model.id)
-        .order_by(c.key, c.position)
-    )
+    saved = sa.select(c.key, *c[Checkpoint._fields]).filter_by(model=model.id).order_by(c.key, c.position)
     with streamed(connection, trajectory) as rows, streamed(connection, saved) as points:
         for stretch in recall.stretches(sorted(names), follower=follower):
             expected = trajectory_rows(recall.fold, stretch)
@@ -91,9 +85,7 @@ def _faults(scope: Scope, progress: Callable[[int], None]) -> Iterator[str]:
                 yield f"{place}: {what} differs"
                 return
             for key, point in stretch.checkpoints:
-                if not any(
-                    row[0] == key and _same(Checkpoint._make(row[1:]), point) for row in points(1)
-                ):
+                if not any(row[0] == key and _same(Checkpoint._make(row[1:]), point) for row in points(1)):
                     yield f"key {names[key]!r}: the checkpoint at step {point.step} differs"
                     return
             aside += sum(len(entry.positions) for entry in stretch.folded.set_aside)
@@ -104,19 +96,14 @@ def _faults(scope: Scope, progress: Callable[[int], None]) -> Iterator[str]:
     for key, name in names.items():
         if not _same(heads.get(key, START), follower.heads.get(key, START)):
             yield f"key {name!r}: the saved state differs"
-    if aside != connection.scalar(
-        sa.select(sa.func.count()).where(schema.set_aside.c.model == model.id)
-    ):
+    if aside != connection.scalar(sa.select(sa.func.count()).where(schema.set_aside.c.model == model.id)):
         yield "the rows set aside differ"
 
 
 def _same(stored: Checkpoint, fresh: Checkpoint) -> bool:
     """An outline lacks the terms that were found after it was saved."""
     ours, theirs = np.frombuffer(stored.outline), np.frombuffer(fresh.outline)
-    agree = (
-        np.array_equal(ours, theirs[: len(ours)], equal_nan=True)
-        and np.isnan(theirs[len(ours) :]).all()
-    )
+    agree = np.array_equal(ours, theirs[: len(ours)], equal_nan=True) and np.isnan(theirs[len(ours) :]).all()
     return bool(agree) and stored._replace(outline=b"") == fresh._replace(outline=b"")
 
 

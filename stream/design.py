@@ -54,9 +54,7 @@ class Design:
     """Evaluates a model's expressions, batch after batch, as if over the whole history."""
 
     def __init__(
-        self,
-        expressions: Sequence[Expression],
-        objections: Callable[[Floats], Iterable[Objection]],
+        self, expressions: Sequence[Expression], objections: Callable[[Floats], Iterable[Objection]]
     ) -> None:
         self.expressions = expressions
         self.objections = objections
@@ -93,14 +91,10 @@ class Design:
         for column, as_label in self.inputs:
             text = str(given.get(column, "nan")).strip()
             try:
-                values.append(
-                    TRUTH[text.lower()] if not as_label and text.lower() in TRUTH else float(text)
-                )
+                values.append(TRUTH[text.lower()] if not as_label and text.lower() in TRUTH else float(text))
             except ValueError:
                 if not as_label:
-                    raise InputError(
-                        f"The value of {column} must be a number, not {text!r}."
-                    ) from None
+                    raise InputError(f"The value of {column} must be a number, not {text!r}.") from None
                 values.append(code := label_code(text))
                 self.labels[code] = text
         return self.evaluate(np.append(tail, values).reshape(-1, len(values)).T)[:, -1].copy()
@@ -108,9 +102,7 @@ class Design:
     def evaluate(self, cells: Iterable[Floats]) -> Floats:
         columns = dict(zip([CLOCK, *self.inputs], cells, strict=True))
         with np.errstate(all="ignore"):  # what comes out as inf or NaN is set aside
-            return np.array(
-                [columns[CLOCK], *(e.evaluate(columns) for e in self.expressions)], float
-            )
+            return np.array([columns[CLOCK], *(e.evaluate(columns) for e in self.expressions)], float)
 
     def _read(self, batch: pa.Table, source: Input) -> tuple[Floats, list[Objection]]:
         """A column's values, and objections to the cells that cannot be used."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -53,9 +53,7 @@ class Engine:
         self.statistic_at, self.statistic_size = HEADER + memo, statistic
         self.width = self.statistic_at + statistic
         self.row_size = learner.row_size()
-        self.scratch_width = whole_lanes(
-            max(self.row_size + LANES, fold.VERDICT_SIZE, statistic, posterior)
-        )
+        self.scratch_width = whole_lanes(max(self.row_size + LANES, fold.VERDICT_SIZE, statistic, posterior))
         half_life, self.window = learner.memory()
         options = [terms, memo, half_life.size, half_life.by_clock]
         self.options = np.concatenate([options, learner.constants(levels)])
@@ -76,14 +74,10 @@ class Engine:
         return Ragged.join([head, statistic, tails])
 
     def read(self, saved: Ragged) -> Reading:
-        _, (state,), _, scratch = self._run(
-            np.empty((self.row_size, 0)), Pieces.of_keys([0]), saved
-        )
+        _, (state,), _, scratch = self._run(np.empty((self.row_size, 0)), Pieces.of_keys([0]), saved)
         merged, recent = scratch[3, : self.statistic_size], state[self.statistic_at :]
         statistic = merged if state[fold.STACKED] else recent
-        return Reading(
-            saved, state[:HEADER], state[HEADER : self.statistic_at], statistic, scratch[2]
-        )
+        return Reading(saved, state[:HEADER], state[HEADER : self.statistic_at], statistic, scratch[2])
 
     def forecast(self, row: Floats, saved: Ragged) -> Floats:
         """The shown parts of the verdict on a row whose target is NaN."""
@@ -92,9 +86,7 @@ class Engine:
     def open(self, saved: Ragged, pieces: Pieces) -> tuple[Floats, Ragged]:
         """A row of state for each piece, filled where a key begins; and the rows in each window."""
         head, statistic, tails = saved.split(3)
-        if (head.lengths > self.statistic_at).any() or (
-            statistic.lengths > self.statistic_size
-        ).any():
+        if (head.lengths > self.statistic_at).any() or (statistic.lengths > self.statistic_size).any():
             raise DamagedStateError
         states = aligned_zeros(len(pieces), self.width)
         places = pieces.begins_key.nonzero()[0] * self.width
@@ -105,9 +97,7 @@ class Engine:
             raise DamagedStateError
         return states, tails
 
-    def _run(
-        self, rows: Floats, pieces: Pieces, saved: Ragged
-    ) -> tuple[Floats, Floats, Ragged, Floats]:
+    def _run(self, rows: Floats, pieces: Pieces, saved: Ragged) -> tuple[Floats, Floats, Ragged, Floats]:
         states, tails = self.open(saved, pieces)
         out = np.empty((2 * self.terms + len(self.shown), rows.shape[1]))
         continued = Continued.of(rows, pieces, tails)
@@ -134,14 +124,12 @@ class Engine:
             return out, states, continued.tails(table[:, fold.OLDEST]), scratch
         return out, states, Ragged.empty(len(pieces)), scratch
 
-    def _run_in_halves(
-        self, run: Callable[..., Floats], table: Ints, states: Floats, out: Floats
-    ) -> Floats:
+    def _run_in_halves(self, run: Callable[..., Floats], table: Ints, states: Floats, out: Floats) -> Floats:
         """One key on two threads. Learning a row costs far less than reporting it, so the second
         thread learns its way to the middle in silence and reports from there. Its verdicts are
         finished last, since each depends on all before it."""
         start, stop = table[0, [fold.START, fold.STOP]]
-        middle = start + int((stop - start) * (0.52 if self.window.size else 0.6))
+        middle = start + int((stop - start) * 0.54)
         early, ahead = table.copy(), aligned_zeros(*states.shape)
         early[0, fold.STOP], table[0, fold.REPORTED], ahead[:] = middle, middle, states
         pending = np.empty((stop - middle) * fold.VERDICT_SIZE)
@@ -166,11 +154,14 @@ class Engine:
 
 def _side_by_side(first: Callable[[], Floats], *others: Callable[[], Floats]) -> Floats:
     """Run all, and return what the first does."""
-    if not others:
-        return first()
-    with ThreadPoolExecutor(len(others)) as pool:
-        running = [pool.submit(job) for job in others]
-        result = first()
-        for job in running:
-            job.result()
+    running = [_helpers(os.getpid()).submit(job) for job in others]
+    result = first()
+    for job in running:
+        job.result()
     return result
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Kept, since a new thread may start on its parent's core. A forked process needs its own."""
+    return ThreadPoolExecutor(CORES, "fold")

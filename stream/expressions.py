@@ -160,10 +160,7 @@ def _read(source: Input) -> Expression:
 def _lag(value: Expression, rows: int) -> Expression:
     text = f"lag({value.text})" if rows == 1 else f"lag({value.text}, {rows})"
     return Expression(
-        text,
-        lambda columns: _shift(value.evaluate(columns), rows),
-        value.inputs,
-        value.depth + rows,
+        text, lambda columns: _shift(value.evaluate(columns), rows), value.inputs, value.depth + rows
     )
 
 
@@ -187,9 +184,7 @@ def _build(node: ast.expr, as_label: bool = False) -> Expression:
         case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
             return _apply(OPERATORS[type(op)], _build(operand), text=text)
         case ast.BoolOp(op, values):
-            return reduce(
-                lambda a, b: _apply(OPERATORS[type(op)], a, b, text=text), map(_build, values)
-            )
+            return reduce(lambda a, b: _apply(OPERATORS[type(op)], a, b, text=text), map(_build, values))
         case ast.Compare(left, ops, rights) if all(type(op) in OPERATORS for op in ops):
             links = map(_compare, [left, *rights], ops, rights)
             both = reduce(lambda a, b: _apply(OPERATORS[ast.And], a, b), links)
@@ -230,9 +225,7 @@ def _call(name: str, call: ast.Call, as_label: bool) -> Expression:
         case "text", [ast.Name() | ast.Attribute() as column] if as_label:
             return _build(column, as_label)
         case "text", _:
-            raise InputError(
-                "text takes one column, and stands alone as a target or a feature of River."
-            )
+            raise InputError("text takes one column, and stands alone as a target or a feature of River.")
         case _, [value] if name in PLAIN_FUNCTIONS:
             return _apply(PLAIN_FUNCTIONS[name], _build(value), text=text)
         case _ if name in PLAIN_FUNCTIONS:
@@ -242,9 +235,7 @@ def _call(name: str, call: ast.Call, as_label: bool) -> Expression:
         case _, [value, ast.Constant(value=int(rows))] if 1 <= rows <= LONGEST_LAG:
             pass
         case _:
-            raise InputError(
-                f"{name} takes a value and a number of rows from 1 to {LONGEST_LAG:,}."
-            )
+            raise InputError(f"{name} takes a value and a number of rows from 1 to {LONGEST_LAG:,}.")
     if name == "lag":
         return _lag(_build(value, as_label), rows)
     new = _build(value)

@@ -183,9 +183,7 @@ class LearnerFold(Fold):
             if name not in self.columns:
                 row[place] = _amount(given, name, row[place])
             if not np.isfinite(row[place]) and self.model.inputs()[name] != self.model.outcome():
-                raise InputError(
-                    f"The next value of {name} is not known. Give it, as in {name}=0.01."
-                )
+                raise InputError(f"The next value of {name} is not known. Give it, as in {name}=0.01.")
         engine = Engine(self.model, len(self.terms), VERDICT, (level, *LEVELS[1:]))
         verdict = engine.forecast(row, learned)
         self._code_labels(verdict[:, None], VERDICT)
@@ -217,9 +215,7 @@ class LearnerFold(Fold):
         met = pd.unique(rows[TARGET][~np.any([objected for objected, _ in objections], axis=0)])
         # Which rows to set aside would depend on their order of arrival, so the model stops.
         if len(codes) + len(new := met[~np.isin(met, codes)]) > MOST_CATEGORIES:
-            raise InputError(
-                f"{self.model.target} has over {MOST_CATEGORIES} categories, the limit."
-            )
+            raise InputError(f"{self.model.target} has over {MOST_CATEGORIES} categories, the limit.")
         self.found += map(self.spell, new)
 
 

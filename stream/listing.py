@@ -87,14 +87,10 @@ def as_arrow(page: Page, precision: Precision) -> "pa.Table":
     def convert(column: Column) -> pa.Array:
         if isinstance(column, Text):
             codes = pa.array(column.codes.astype(np.int32), mask=column.codes < 0)
-            return pa.DictionaryArray.from_arrays(
-                codes, pa.array(column.words, pa.string()), safe=False
-            )
+            return pa.DictionaryArray.from_arrays(codes, pa.array(column.words, pa.string()), safe=False)
         values = pa.array(column, from_pandas=True)
         if column.dtype.kind != "M":
             return values
-        return values.cast(
-            pa.date32() if precision == Precision.DATE else pa.timestamp("us", "UTC")
-        )
+        return values.cast(pa.date32() if precision == Precision.DATE else pa.timestamp("us", "UTC"))
 
     return pa.table({name: convert(column) for name, column in page.items()})

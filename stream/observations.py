@@ -64,9 +64,7 @@ def concatenate(batches: Iterable[pa.Table]) -> pa.Table:
 def with_column(batch: pa.Table, name: str, values: Any) -> pa.Table:
     """The batch with other values in one of its columns."""
     return batch.set_column(
-        batch.schema.get_field_index(name),
-        name,
-        [values] if isinstance(values, np.ndarray) else values,
+        batch.schema.get_field_index(name), name, [values] if isinstance(values, np.ndarray) else values
     )
 
 
@@ -89,9 +87,7 @@ def learning_order(batch: pa.Table, keys: Ints) -> Ints:
         return order
     columns = {"key": keys, "time": batch[TIME]}
     if has_ids:
-        digits = pc.if_else(
-            pc.ascii_is_decimal(batch[ID]), pc.binary_length(batch[ID]), _NOT_A_NUMBER
-        )
+        digits = pc.if_else(pc.ascii_is_decimal(batch[ID]), pc.binary_length(batch[ID]), _NOT_A_NUMBER)
         columns |= {"digits": digits, "id": batch[ID]}
     order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]).to_numpy()
     return np.asarray(order, np.int64)
@@ -107,9 +103,7 @@ def join_by_time(batch: pa.Table, prefix: str, partner: pa.Table) -> pa.Table:
     if not len(theirs):
         return batch
     latest = np.maximum(theirs.searchsorted(ours, "right") - 1, 0)
-    joined = partner.select(cell_columns(partner)).take(
-        pa.array(latest, mask=theirs[latest] != ours)
-    )
+    joined = partner.select(cell_columns(partner)).take(pa.array(latest, mask=theirs[latest] != ours))
     added = {f"{prefix}_{name}": joined[name] for name in joined.column_names}
     return pa.table({name: batch[name] for name in batch.column_names} | added)
 

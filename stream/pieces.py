@@ -52,9 +52,7 @@ class Pieces:
         if most < 2:
             return [slice(0, len(self))]
         beginnings = np.append(self.begins_key.nonzero()[0], len(self))
-        cuts = beginnings[
-            self.offsets[beginnings].searchsorted(np.arange(most) * self.offsets[-1] // most)
-        ]
+        cuts = beginnings[self.offsets[beginnings].searchsorted(np.arange(most) * self.offsets[-1] // most)]
         return [slice(a, b) for a, b in pairwise(sorted({0, *cuts.tolist(), len(self)}))]
 
 

@@ -47,9 +47,7 @@ def _slices(listing: Listing) -> Iterator[Page]:
 
 def _csv_text(text: str) -> bytes:
     text = f"'{text}" if FORMULA.match(text) else text
-    return (
-        '"{}"'.format(text.replace('"', '""')) if re.search(r'[",;\t\r\n]', text) else text
-    ).encode()
+    return ('"{}"'.format(text.replace('"', '""')) if re.search(r'[",;\t\r\n]', text) else text).encode()
 
 
 def _csv_cells(column: Column, precision: Precision) -> list[bytes]:
@@ -57,9 +55,7 @@ def _csv_cells(column: Column, precision: Precision) -> list[bytes]:
         used, codes = np.unique(column.codes, return_inverse=True)
         words = [_csv_text(column.words[code]) if code >= 0 else b"" for code in used.tolist()]
         return Text(codes, ()).spelled(words, b"").tolist()  # type: ignore[no-any-return]
-    values = (
-        time_texts(column, precision) if column.dtype.kind == "M" else np.ascontiguousarray(column)
-    )
+    values = time_texts(column, precision) if column.dtype.kind == "M" else np.ascontiguousarray(column)
     return to_json(values)[1:-1].replace(b"null", b"").replace(b'"', b"").split(b",")
 
 
@@ -95,10 +91,7 @@ def write_parquet(listing: Listing, file: BinaryIO) -> None:
         "compression": dict.fromkeys(others, "snappy") | dict.fromkeys(plain, "none"),
         "store_schema": False,  # so that text reads back as text
     }
-    with (
-        parquet.ParquetWriter(file, first.schema, **options) as writer,
-        ThreadPoolExecutor(1) as pool,
-    ):
+    with parquet.ParquetWriter(file, first.schema, **options) as writer, ThreadPoolExecutor(1) as pool:
         writing = pool.submit(int)
         for table in chain([first], tables):  # each is written while the next is computed
             writing.result()

@@ -25,9 +25,7 @@ def reference():
 @pytest.fixture
 def new_postgres():
     """Makes empty databases on the server that BETATRAIL_TEST_POSTGRES names."""
-    url = sa.make_url(
-        need(os.environ.get("BETATRAIL_TEST_POSTGRES"), "BETATRAIL_TEST_POSTGRES is not set")
-    )
+    url = sa.make_url(need(os.environ.get("BETATRAIL_TEST_POSTGRES"), "BETATRAIL_TEST_POSTGRES is not set"))
     server, names = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool), []
 
     def create():
@@ -44,11 +42,7 @@ def new_postgres():
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def new_store(request):
-    return (
-        request.getfixturevalue("new_postgres")
-        if request.param == "postgres"
-        else lambda: "betatrail.db"
-    )
+    return request.getfixturevalue("new_postgres") if request.param == "postgres" else lambda: "betatrail.db"
 
 
 @pytest.fixture

@@ -39,9 +39,7 @@ def blocks(text, language):
 def missing(names, text):
     """Those that stand in no inline code."""
     quoted = " ".join(re.findall(r"(?<!`)`([^`\n]+)`", text))
-    return [
-        name for name in names if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", quoted)
-    ]
+    return [name for name in names if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", quoted)]
 
 
 def setting_names(kind):
@@ -63,21 +61,13 @@ def test_every_command_and_flag_is_in_the_reference():
         if flag.startswith("--")
     }
     assert (
-        missing(
-            [*flags, *(f"betatrail {name}" for name in main.commands)], page("commands", "files")
-        )
-        == []
+        missing([*flags, *(f"betatrail {name}" for name in main.commands)], page("commands", "files")) == []
     )
 
 
 def test_every_setting_is_in_the_reference():
     kinds = [Alert, *LEARNERS.values(), *SOURCES.values()]
-    names = {
-        *SECTIONS,
-        *FUNCTIONS,
-        *SOURCES,
-        *(name for kind in kinds for name in setting_names(kind)),
-    }
+    names = {*SECTIONS, *FUNCTIONS, *SOURCES, *(name for kind in kinds for name in setting_names(kind))}
     assert missing(names, page("config", "learners", "sources", "alerts")) == []
     assert set(LEARNERS) == set(re.findall(r"^## (\w+)$", page("learners"), re.MULTILINE))
 
@@ -104,19 +94,14 @@ def test_links_lead_somewhere(path):
 
 
 def test_the_example_configs_are_valid(project):
-    assert (
-        len(Config(ConfigFile(ROOT / "docs/examples/dax_members.yaml")).streams["members"].symbols)
-        == 40
-    )
+    assert len(Config(ConfigFile(ROOT / "docs/examples/dax_members.yaml")).streams["members"].symbols) == 40
     project.config.write_text(
         blocks(page("config"), "yaml")[0].split("alerts:")[0] + blocks(page("alerts"), "yaml")[0]
     )
     assert len(Config(ConfigFile(project.config)).alerts) == 3
     models = parse_yaml("".join(blocks(page("learners"), "yaml")), "learners.md")
     project.configure(streams={"s": {"source": "push"}}, models=models)
-    assert {model.name for model in Config(ConfigFile(project.config)).models.values()} == set(
-        LEARNERS
-    )
+    assert {model.name for model in Config(ConfigFile(project.config)).models.values()} == set(LEARNERS)
 
 
 def test_the_python_examples_run(capsys):
@@ -137,16 +122,12 @@ def test_the_guides_run_and_show_what_they_say(tmp_path, guide, expected):
     need(shutil.which("bash") and shutil.which("curl"), "the guides need bash and curl")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    script = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" + "".join(
-        blocks(page(guide), "sh")
-    )
+    script = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" + "".join(blocks(page(guide), "sh"))
     env = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "NO_PROXY": "*",
     }
     words = ["bash", "-e", "-c", script.replace(":8750", f":{port}")]
-    result = subprocess.run(
-        words, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
-    )
+    result = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert [text for text in expected if text not in result.stdout] == [], result.stdout

@@ -23,9 +23,7 @@ class Courier:
     def check_interval(self, longest: float) -> float:
         """Seconds between checks: often enough for the shortest `stale_after`."""
         spans = (self.config.streams[stream].stale_after for stream in self.stale.values())
-        return min(
-            [longest, *(times.parse_span(span) / times.SECOND / 2 for span in spans if span)]
-        )
+        return min([longest, *(times.parse_span(span) / times.SECOND / 2 for span in spans if span)])
 
     def check_feeds(self) -> None:
         for name, stream in self.stale.items():
@@ -40,14 +38,9 @@ class Courier:
             with self.database.turn("deliver alerts") as is_ours:
                 failed = set()
                 for letter in (
-                    outbox.waiting(self.database, None if self._is_new else times.now())
-                    if is_ours
-                    else ()
+                    outbox.waiting(self.database, None if self._is_new else times.now()) if is_ours else ()
                 ):
-                    alert, receiver = (
-                        self.config.alerts.get(letter.alert),
-                        (letter.alert, letter.receiver),
-                    )
+                    alert, receiver = (self.config.alerts.get(letter.alert), (letter.alert, letter.receiver))
                     if alert is None or receiver in failed:
                         continue
                     if error := _send(alert.notify[letter.receiver % len(alert.notify)], letter):
@@ -72,11 +65,7 @@ class Courier:
                         f"{times.format_time(newest, times.Precision(record.precision))}."
                     )
                     outbox.post(
-                        transaction,
-                        name,
-                        len(self.config.alerts[name].notify),
-                        f"{stream} is stale",
-                        body,
+                        transaction, name, len(self.config.alerts[name].notify), f"{stream} is stale", body
                     )
 
 

@@ -31,9 +31,7 @@ class Alert(Settings):
         if [self.when, self.change, self.stale].count(None) != 2 or (self.model is None) == (
             self.stale is None
         ):
-            raise ValueError(
-                "give `model` with one of `when` and `change`, or else `stale` with a stream."
-            )
+            raise ValueError("give `model` with one of `when` and `change`, or else `stale` with a stream.")
         return self
 
     def check(self, where: str, models: Mapping[str, Model], streams: Mapping[str, Stream]) -> None:
@@ -51,10 +49,7 @@ class Alert(Settings):
                 raise InputError(
                     f"{where}.stale: unknown stream {self.stale!r}. {suggest(self.stale, streams)}"
                 )
-            if (
-                not isinstance(stream := streams[self.stale], YahooStream)
-                and not stream.stale_after
-            ):
+            if not isinstance(stream := streams[self.stale], YahooStream) and not stream.stale_after:
                 raise InputError(
                     f"{where}: {self.stale} has no calendar. Give it `stale_after`, such as 10m."
                 )
@@ -64,15 +59,12 @@ class Alert(Settings):
                 f"{where}.model: unknown model {self.model!r}. {suggest(self.model or '', models)}"
             )
         if self.change and model.has_labels:
-            raise InputError(
-                f"{where}.change: this needs a model of amounts. Watch a category with `when`."
-            )
+            raise InputError(f"{where}.change: this needs a model of amounts. Watch a category with `when`.")
         if self.when and not model.finds_labels:
             terms = model.terms()
             known = [*map(column_name, term_columns(terms, len(terms))), "step", *RECORDED]
             for column, _ in expressions.parse(self.when).inputs - {expressions.CLOCK}:
                 if column not in known:
                     raise InputError(
-                        f"{where}.when: {self.model} has no column {column!r}. "
-                        f"{suggest(column, known)}"
+                        f"{where}.when: {self.model} has no column {column!r}. {suggest(column, known)}"
                     )

@@ -29,14 +29,10 @@ def panels(
     with store.scope(model, known_at) as scope:
         recall, keys = Recall(scope), scope.keys(key)
         if len(keys) > MOST_KEYS:
-            raise InputError(
-                f"{model} has {len(keys):,} keys, and a chart can show {MOST_KEYS}. Name one."
-            )
+            raise InputError(f"{model} has {len(keys):,} keys, and a chart can show {MOST_KEYS}. Name one.")
         paths = [path for name, number in keys.items() if (path := path_of(recall, name, number))]
         if not paths:
-            raise NotFoundError(
-                f"{model} has learned nothing yet. `betatrail status` shows its stream."
-            )
+            raise NotFoundError(f"{model} has learned nothing yet. `betatrail status` shows its stream.")
         canvas = Canvas(by_step, scope.precision)
         if len(paths) > 1:
             return canvas.across_keys(paths)
@@ -72,8 +68,7 @@ def save(specs: list[Spec], title: str, target: Path) -> None:
             head = f'<!doctype html><meta charset="utf-8"><title>{escape(title)}</title>'
             draw = f'vegaEmbed("main", {inert}, {{actions: false}})'
             target.write_text(
-                f"{head}<main></main><script>{vega_script()}</script><script>{draw}</script>",
-                "utf-8",
+                f"{head}<main></main><script>{vega_script()}</script><script>{draw}</script>", "utf-8"
             )
 
 

@@ -9,14 +9,7 @@ from betatrail.stream.observations import Floats, Ints
 
 Spec = dict[str, Any]
 
-BLUE, ORANGE, GREEN, RED, GREY, INK = (
-    "#1f5fa8",
-    "#d9730d",
-    "#2a8a63",
-    "#b83b4b",
-    "#8a939e",
-    "#1c2430",
-)
+BLUE, ORANGE, GREEN, RED, GREY, INK = ("#1f5fa8", "#d9730d", "#2a8a63", "#b83b4b", "#8a939e", "#1c2430")
 BUCKETS = 400
 THEME: Spec = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
@@ -66,9 +59,7 @@ def extremes(series: Sequence[Floats], buckets: int = BUCKETS) -> Ints:
     for values in series:
         table = np.append(values, np.full(-count % size, np.nan)).reshape(-1, size)
         for signed in (table, -table):
-            chosen.append(
-                np.nan_to_num(signed, nan=np.inf).argmin(axis=1) + size * np.arange(len(table))
-            )
+            chosen.append(np.nan_to_num(signed, nan=np.inf).argmin(axis=1) + size * np.arange(len(table)))
     return np.unique(np.concatenate(chosen))
 
 
@@ -78,9 +69,7 @@ def settled_range(estimate: Floats, low: Floats, high: Floats) -> list[float] | 
     widths, shown = high - low, estimate
     if np.isfinite(widths).any() and (usual := np.nanmedian(widths)) > 0:
         is_narrow = widths <= 2 * usual
-        shown = np.concatenate(
-            [estimate[np.argmax(widths <= 4 * usual) :], low[is_narrow], high[is_narrow]]
-        )
+        shown = np.concatenate([estimate[np.argmax(widths <= 4 * usual) :], low[is_narrow], high[is_narrow]])
     return padded_range(shown)
 
 
@@ -93,38 +82,22 @@ def padded_range(values: Floats) -> list[float] | None:
 
 def with_margin(value: float, margin: float) -> str:
     """With as many digits as the margin leaves meaningful."""
-    digits = (
-        2 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(margin)))
-        if value and margin
-        else 6
-    )
+    digits = 2 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(margin))) if value and margin else 6
     return f"{value:,.{min(max(digits, 2), 9)}g} ± {margin:.2g}"
 
 
-def table(
-    columns: Mapping[str, Any], rows: Any = slice(None), **constants: Any
-) -> list[dict[str, Any]]:
+def table(columns: Mapping[str, Any], rows: Any = slice(None), **constants: Any) -> list[dict[str, Any]]:
     lists = [np.asarray(values)[rows].tolist() for values in columns.values()]
     return [dict(zip(columns, row, strict=True), **constants) for row in zip(*lists, strict=True)]
 
 
 def amount(field: str, limits: list[float] | None = None, **more: Any) -> Spec:
     scale = {"domain": limits, "nice": False} if limits else {}
-    return {
-        "field": field,
-        "type": "quantitative",
-        "title": None,
-        "scale": {"zero": False, **scale},
-        **more,
-    }
+    return {"field": field, "type": "quantitative", "title": None, "scale": {"zero": False, **scale}, **more}
 
 
 def layer(mark: str, data: list[dict[str, Any]], style: Spec, **encoding: Any) -> Spec:
-    return {
-        "data": {"values": data},
-        "mark": {"type": mark, "clip": True, **style},
-        "encoding": encoding,
-    }
+    return {"data": {"values": data}, "mark": {"type": mark, "clip": True, **style}, "encoding": encoding}
 
 
 def legend(colours: Mapping[str, str] | Sequence[str]) -> Spec:

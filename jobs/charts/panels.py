@@ -47,19 +47,12 @@ class Canvas:
             "format": "%Y-%m-%d" if precision == Precision.DATE else "%Y-%m-%d %H:%M:%S",
             "formatType": "utc",
         }
-        self.x_tip = {
-            "field": "x",
-            "type": self.x["type"],
-            "title": "at",
-            **({} if by_step else when),
-        }
+        self.x_tip = {"field": "x", "type": self.x["type"], "title": "at", **({} if by_step else when)}
 
     def of_key(self, path: Path, detail: Detail, earlier: Path | None) -> list[Spec]:
         beliefs = {term.name: term.belief for term in detail.posterior.terms}
         is_grouped = path.fold.model.has_labels and len(beliefs) > 3
-        rivals = [
-            name for name, belief in beliefs.items() if is_grouped or isinstance(belief, Chance)
-        ]
+        rivals = [name for name, belief in beliefs.items() if is_grouped or isinstance(belief, Chance)]
         alone = [name for name in beliefs if name not in rivals]
         charts = [self._term(path, name, beliefs[name], detail, earlier) for name in alone]
         if rivals:
@@ -88,17 +81,13 @@ class Canvas:
             if isinstance(beliefs[paths[0].key].get(name), Chance):
                 limits = [0, 1]
             elif len(paths) <= MOST_BANDS:
-                under = [
-                    self._key_band(path, bands[path.key], limits, list(bands)) for path in paths
-                ]
+                under = [self._key_band(path, bands[path.key], limits, list(bands)) for path in paths]
             lines = {path.key: self._line_of(path, name) for path in paths}
             subtitle = "By key" + " · bands: ±1.96 s.e." * bool(under)
             charts.append(self._lines(name, subtitle, lines, limits, (), *under))
         if fold.terms:
             term = fold.main_term
-            charts += _density(
-                term, {key: own[term] for key, own in beliefs.items() if term in own}
-            )
+            charts += _density(term, {key: own[term] for key, own in beliefs.items() if term in own})
         return [chart for chart in charts if chart["layer"]]
 
     def _key_band(self, path: Path, band: Sequence[Floats], limits: Any, keys: list[str]) -> Spec:
@@ -131,14 +120,10 @@ class Canvas:
         ]
         colour = legend(dict(zip(lines, colours, strict=True)) if colours else list(lines))
         tip = [{"field": "name"}, self.x_tip, amount("y", title="value", format=".6~g")]
-        drawn = layer(
-            "line", data, {}, x=self.x, y=amount("y", limits, axis=axis), color=colour, tooltip=tip
-        )
+        drawn = layer("line", data, {}, x=self.x, y=amount("y", limits, axis=axis), color=colour, tooltip=tip)
         return panel(title, subtitle, *more, drawn)
 
-    def _term(
-        self, path: Path, name: str, belief: Belief, detail: Detail, earlier: Path | None
-    ) -> Spec:
+    def _term(self, path: Path, name: str, belief: Belief, detail: Detail, earlier: Path | None) -> Spec:
         estimate, low, high = _band(*path.term(path.fold.terms.index(name)))
         if isinstance(belief, Beta | Gamma):
             low, high = low.clip(0), high.clip(max=1 if isinstance(belief, Beta) else np.inf)
@@ -146,10 +131,7 @@ class Canvas:
         columns = {"x": self._across(path), "y": estimate, "lo": low, "hi": high}
         data, notes = table(columns, marks.extremes([estimate])), [f"Now {belief.mean:.6g}"]
         if np.isfinite(belief.deviation):
-            notes = [
-                f"Now {marks.with_margin(belief.mean, Z * belief.deviation)}",
-                "band: ±1.96 s.e.",
-            ]
+            notes = [f"Now {marks.with_margin(belief.mean, Z * belief.deviation)}", "band: ±1.96 s.e."]
         tip = [self.x_tip, amount("y", title="estimate", format=".6~g")]
         layers = [
             layer(
@@ -180,28 +162,19 @@ class Canvas:
             rows = path.column("time").searchsorted(times).clip(max=len(estimate) - 1)
             layers.append(
                 layer(
-                    "rule",
-                    table({"x": self._across(path)}, rows),
-                    {"color": GREEN, "opacity": 0.7},
-                    x=self.x,
+                    "rule", table({"x": self._across(path)}, rows), {"color": GREEN, "opacity": 0.7}, x=self.x
                 )
             )
             notes.append("green: where restatements began")
         return panel(name, " · ".join(notes), *layers)
 
     def _series(self, path: Path, detail: Detail) -> Spec:
-        actual, forecast, low, high = map(
-            path.column, ("actual", "forecast", "forecast_lo", "forecast_hi")
-        )
+        actual, forecast, low, high = map(path.column, ("actual", "forecast", "forecast_lo", "forecast_hi"))
         x, is_binary = self._across(path), path.fold.model.kind == "binary"
         settled = slice(min(20, len(x) // 2), None)
-        limits = marks.padded_range(
-            np.concatenate([actual, forecast[settled], low[settled], high[settled]])
-        )
+        limits = marks.padded_range(np.concatenate([actual, forecast[settled], low[settled], high[settled]]))
         changes = detail.summary.get("changes", {}).get("found", [])
-        places = [
-            found["step"] if self.by_step else parse_time(found["time"]) / 1000 for found in changes
-        ]
+        places = [found["step"] if self.by_step else parse_time(found["time"]) / 1000 for found in changes]
         under = [layer("rule", table({"x": places}), {"color": RED, "opacity": 0.35}, x=self.x)]
         notes = ["Outcomes and their forecasts", *["red: change points"] * bool(changes)]
         if is_binary:  # a line between 0 and 1 would show nothing
@@ -211,9 +184,7 @@ class Canvas:
             )
             lines = {f"share of the last {span:,}": (x, share)} if path.is_whole else {}
             lines["forecast"] = x, forecast
-            limits = marks.padded_range(
-                np.concatenate([y[len(x) // 20 :] for _, y in lines.values()])
-            )
+            limits = marks.padded_range(np.concatenate([y[len(x) // 20 :] for _, y in lines.values()]))
         else:
             band = table({"x": x, "lo": low, "hi": high}, marks.extremes([high - low]))
             under.append(
@@ -229,12 +200,7 @@ class Canvas:
             lines = {"actual": (x, actual), "forecast": (x, forecast)}
             notes.insert(1, "band: 95% interval")
         return self._lines(
-            path.fold.model.outcome(),
-            " · ".join(notes),
-            lines,
-            limits,
-            [GREY, BLUE][-len(lines) :],
-            *under,
+            path.fold.model.outcome(), " · ".join(notes), lines, limits, [GREY, BLUE][-len(lines) :], *under
         )
 
     def _learning(self, path: Path, summary: Mapping[str, Any]) -> Iterator[Spec]:
@@ -246,37 +212,24 @@ class Canvas:
 
         def told(name: str, style: str) -> str:
             known = [
-                span
-                for span in ("overall", "lately")
-                if np.isfinite(spans.get(span, {}).get(name, np.nan))
+                span for span in ("overall", "lately") if np.isfinite(spans.get(span, {}).get(name, np.nan))
             ]
             return ", ".join(f"{spans[span][name]:{style}} {span}" for span in known)
 
         def chart(
             title: str, subtitle: str, curves: Mapping[str, Floats], colours: Sequence[str]
         ) -> Iterator[Spec]:
-            if limits := marks.padded_range(
-                np.concatenate([y[len(y) // 20 :] for y in curves.values()])
-            ):
+            if limits := marks.padded_range(np.concatenate([y[len(y) // 20 :] for y in curves.values()])):
                 yield self._lines(
                     title, subtitle, {name: (x, y) for name, y in curves.items()}, limits, colours
                 )
 
         naive = f"naive: {summary['naive']}"
         if path.fold.model.has_labels:
-            hits = {
-                naive: mean(loop.HITS_LAST, loop.FORECASTS),
-                "model": mean(loop.HITS, loop.FORECASTS),
-            }
-            yield from chart(
-                "Right forecasts so far", told("accuracy", ".1%"), hits, [ORANGE, BLUE]
-            )
+            hits = {naive: mean(loop.HITS_LAST, loop.FORECASTS), "model": mean(loop.HITS, loop.FORECASTS)}
+            yield from chart("Right forecasts so far", told("accuracy", ".1%"), hits, [ORANGE, BLUE])
         else:
-            rival = (
-                loop.SQUARED_ERROR_LAST
-                if summary["naive"] == "last value"
-                else loop.SQUARED_ERROR_MEAN
-            )
+            rival = loop.SQUARED_ERROR_LAST if summary["naive"] == "last value" else loop.SQUARED_ERROR_MEAN
             errors = {
                 name: np.sqrt(mean(total, loop.FORECASTS))
                 for name, total in [(naive, rival), ("model", loop.SQUARED_ERROR)]
@@ -289,18 +242,11 @@ class Canvas:
             )
         scores = {"model": mean(loop.SCORE_SUM, loop.SCORES)}
         yield from chart(
-            "Mean log score so far",
-            f"Higher is better · {told('log_score', '.4g')}",
-            scores,
-            [BLUE],
+            "Mean log score so far", f"Higher is better · {told('log_score', '.4g')}", scores, [BLUE]
         )
         if path.fold.model.kind != "binary" and cards[-1, loop.INTERVALS]:
-            levels = sorted(
-                (level, loop.COVERED + place) for place, level in enumerate(loop.LEVELS)
-            )
-            covered = {
-                f"{level:.0%} interval": (x, mean(total, loop.INTERVALS)) for level, total in levels
-            }
+            levels = sorted((level, loop.COVERED + place) for place, level in enumerate(loop.LEVELS))
+            covered = {f"{level:.0%} interval": (x, mean(total, loop.INTERVALS)) for level, total in levels}
             aims = layer(
                 "rule",
                 table({"y": loop.LEVELS}),
@@ -309,13 +255,7 @@ class Canvas:
             )
             subtitle = f"The 95% interval held {told('cover_95', '.1%')}"
             yield self._lines(
-                "Coverage so far",
-                subtitle,
-                covered,
-                [0.3, 1.01],
-                [GREEN, BLUE, INK],
-                aims,
-                format=".0%",
+                "Coverage so far", subtitle, covered, [0.3, 1.01], [GREEN, BLUE, INK], aims, format=".0%"
             )
 
 
@@ -343,9 +283,7 @@ def _scatter(path: Path, detail: Detail) -> Iterator[Spec]:
         f"{model.outcome()} against {feature}",
         f"{'All' if len(x) == detail.summary['n'] else 'The last'} {len(x):,} rows, "
         "and the line as fitted now",
-        layer(
-            "circle", table({"x": x, "y": y}), {"color": BLUE, "opacity": 0.3, "size": 14}, **axes
-        ),
+        layer("circle", table({"x": x, "y": y}), {"color": BLUE, "opacity": 0.3, "size": 14}, **axes),
         layer("line", table({"x": ends, "y": line}), {"color": ORANGE}, **axes),
     )
 
@@ -357,9 +295,7 @@ def _density(name: str, beliefs: Mapping[str, Belief]) -> Iterator[Spec]:
             x = np.linspace(belief.quantile(0.001), belief.quantile(0.999), 121)
             if np.isfinite(y := belief.density(x)).all():
                 data += table({"x": x, "y": y}, name=label)
-    colours = legend(
-        dict(zip(beliefs, [BLUE, ORANGE], strict=False)) if "now" in beliefs else list(beliefs)
-    )
+    colours = legend(dict(zip(beliefs, [BLUE, ORANGE], strict=False)) if "now" in beliefs else list(beliefs))
     axes = {
         "x": amount("x"),
         "y": amount("y", axis={"labels": False, "grid": False}, stack=None, scale={"zero": True}),

@@ -17,16 +17,12 @@ from betatrail.stream.errors import InputError
 @click.argument("stream")
 @click.argument("file")
 @click.option(
-    "--replace",
-    is_flag=True,
-    help="Also retract the stored rows that the file lacks, within its span.",
+    "--replace", is_flag=True, help="Also retract the stored rows that the file lacks, within its span."
 )
 @click.option(
     "--speed", metavar="PACE", help="Play it: rows a second (50), or data time a second (30d, 60x)."
 )
-@click.option(
-    "--as-key", metavar="KEY", help="The key of all rows, for a file without that column."
-)
+@click.option("--as-key", metavar="KEY", help="The key of all rows, for a file without that column.")
 @options.config
 def ingest(
     stream: str, file: str, replace: bool, speed: str | None, as_key: str | None, config: Path
@@ -49,14 +45,8 @@ def ingest(
 
 SETTINGS = {
     "--target": ("EXPR", "What to forecast."),
-    "--learner": (
-        "NAME",
-        "rls (the default), normal, bernoulli, categorical, poisson, hypotheses or river.",
-    ),
-    "--half-life": (
-        "LENGTH",
-        "Forget: steps, or a span such as 30d. With 20,120,1000 the data choose.",
-    ),
+    "--learner": ("NAME", "rls (the default), normal, bernoulli, categorical, poisson, hypotheses or river."),
+    "--half-life": ("LENGTH", "Forget: steps, or a span such as 30d. With 20,120,1000 the data choose."),
     "--window": ("LENGTH", "Remember only this much; likewise."),
     "--noise": ("KIND", "adaptive (the default), constant or none."),
     "--weight": ("EXPR", "Each row's weight."),
@@ -84,9 +74,7 @@ def _settings(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _as_config(
-    flags: dict[str, Any], features: tuple[str, ...], has_intercept: bool
-) -> dict[str, Any]:
+def _as_config(flags: dict[str, Any], features: tuple[str, ...], has_intercept: bool) -> dict[str, Any]:
     from betatrail.jobs.config_file import parse_yaml
 
     settings = {name: value for name, value in flags.items() if value is not None}
@@ -94,33 +82,21 @@ def _as_config(
         settings[name] = parse_yaml(settings[name], f"--{name}")
     for name in settings.keys() & {"half_life", "window"}:
         settings[name] = [length.strip() for length in settings[name].strip("[]").split(",")]
-    matches = (
-        re.fullmatch(r"\s*(?:(\w+)\s*=(?!=))?(.*)", feature, re.DOTALL) for feature in features
-    )
+    matches = (re.fullmatch(r"\s*(?:(\w+)\s*=(?!=))?(.*)", feature, re.DOTALL) for feature in features)
     named = {found[1] or found[2].strip(): found[2] for found in matches if found}
     if len(named) < len(features):
         raise InputError("Two features have one name.")
-    return (
-        settings
-        | ({"features": named} if named else {})
-        | ({} if has_intercept else {"intercept": False})
-    )
+    return settings | ({"features": named} if named else {}) | ({} if has_intercept else {"intercept": False})
 
 
 @click.command()
 @click.argument("file", required=False)
 @click.option("--stream", metavar="NAME", help="Read this stream's stored rows in place of FILE.")
 @click.option(
-    "--feature",
-    "features",
-    multiple=True,
-    metavar="[NAME=]EXPR",
-    help="A feature; may be repeated.",
+    "--feature", "features", multiple=True, metavar="[NAME=]EXPR", help="A feature; may be repeated."
 )
 @click.option(
-    "--intercept/--no-intercept",
-    default=True,
-    help="Whether rls fits an intercept.  [default: it does]",
+    "--intercept/--no-intercept", default=True, help="Whether rls fits an intercept.  [default: it does]"
 )
 @_settings
 @click.option(
@@ -141,10 +117,7 @@ def _as_config(
 @options.full
 @options.formats("json")
 @click.option(
-    "--workers",
-    type=click.IntRange(1, 1024),
-    metavar="N",
-    help="Spread the work over a local Dask cluster.",
+    "--workers", type=click.IntRange(1, 1024), metavar="N", help="Spread the work over a local Dask cluster."
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Spread it over an existing Dask cluster.")
 @options.config
@@ -180,9 +153,7 @@ def replay(
     fold, layout = replays.split_settings(_as_config(flags, features, intercept))
     partners = options.named_values(joins, "--join")
     if stream and (partners or layout.model_fields_set):
-        raise InputError(
-            "A stored stream has its own time, key, id and joins: leave those flags out."
-        )
+        raise InputError("A stored stream has its own time, key, id and joins: leave those flags out.")
     target = Path(out) if out else None
     if file and target and target.is_file() and Path(file).exists() and target.samefile(file):
         raise InputError("--out would overwrite the input.")
@@ -198,19 +169,13 @@ def replay(
                 and (parts := cluster.partitions(file, layout))
             ):
                 return options.show(
-                    cluster.replay_partitions(client, parts, fold, layout, target),
-                    style,
-                    reports.summary,
+                    cluster.replay_partitions(client, parts, fold, layout, target), style, reports.summary
                 )
             fold = cluster.spread(fold, client)
         out_format = options.format_of(target, None, "csv")
-        source = (
-            stored_rows(config, stream, fold) if stream else file_rows(file, layout, fold, partners)
-        )
+        source = stored_rows(config, stream, fold) if stream else file_rows(file, layout, fold, partners)
         run = replays.Replay(
-            fold,
-            stack.enter_context(source),
-            0 if out == "-" else None if full else replays.KEPT_ROWS,
+            fold, stack.enter_context(source), 0 if out == "-" else None if full else replays.KEPT_ROWS
         )
         if target:
             options.write(run.listing(), out_format, target)

@@ -21,9 +21,7 @@ log = logging.getLogger("betatrail")
 FILE_FORMATS = ("csv", "json", "parquet")
 
 
-def _only_one(
-    context: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> str | None:
+def _only_one(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str | None:
     if len(given) > 1:
         raise click.BadParameter("give one key here, or none for all.")
     return given[0] if given else None
@@ -36,30 +34,17 @@ config = click.option(
 key = click.option("--key", multiple=True, callback=_only_one, help="One key, such as a symbol.")
 keys = click.option("--key", "keys", multiple=True, help="Only this key; may be repeated.")
 at = click.option("--at", metavar="TIME|STEP", help="As of this time in the data, or this step.")
-known_at = click.option(
-    "--known-at", metavar="TIME", help="What the store would have said at this time."
-)
-level = click.option(
-    "--level", type=float, default=0.95, show_default=True, help="Of the intervals."
-)
+known_at = click.option("--known-at", metavar="TIME", help="What the store would have said at this time.")
+level = click.option("--level", type=float, default=0.95, show_default=True, help="Of the intervals.")
 tests = click.option(
-    "--test",
-    "tests",
-    multiple=True,
-    metavar="RESTRICTION",
-    help="Test a restriction, such as 'slope = 1'.",
+    "--test", "tests", multiple=True, metavar="RESTRICTION", help="Test a restriction, such as 'slope = 1'."
 )
-full = click.option(
-    "--full", is_flag=True, help="Use every row for robust errors and CUSUM, however many."
-)
+full = click.option("--full", is_flag=True, help="Use every row for robust errors and CUSUM, however many.")
 
 
 def formats(*more: str) -> Callable[..., Any]:
     return click.option(
-        "--format",
-        "style",
-        type=click.Choice(["table", *more]),
-        help="Of the output.  [default: table]",
+        "--format", "style", type=click.Choice(["table", *more]), help="Of the output.  [default: table]"
     )
 
 
@@ -70,9 +55,7 @@ class _Printable(logging.Formatter):
 
 def start_logging(level: int = logging.INFO, stamped: bool = False) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _Printable("%(asctime)s %(levelname)-7s %(message)s" if stamped else "%(message)s")
-    )
+    handler.setFormatter(_Printable("%(asctime)s %(levelname)-7s %(message)s" if stamped else "%(message)s"))
     log.handlers, log.propagate = [handler], False
     log.setLevel(level)
 
@@ -93,9 +76,7 @@ def opened(path: Path, *models: str) -> Iterator["Store"]:
             if name not in stored:
                 raise NotFoundError(f"{name} is new in {path}. {remedy}")
             if stored[name].written != file.model_text(name):
-                log.warning(
-                    "%s has changed in %s; this is the stored version. %s", name, path, remedy
-                )
+                log.warning("%s has changed in %s; this is the stored version. %s", name, path, remedy)
         yield store
 
 

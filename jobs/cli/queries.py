@@ -13,13 +13,9 @@ from betatrail.stream.errors import InputError
 @options.keys
 @click.option("--from", "start", metavar="TIME", help="The earliest time.")
 @click.option("--to", "end", metavar="TIME", help="The latest time; a bare date means its end.")
-@click.option(
-    "--every", type=click.IntRange(1, 2**31), default=1, metavar="N", help="Only every Nth step."
-)
+@click.option("--every", type=click.IntRange(1, 2**31), default=1, metavar="N", help="Only every Nth step.")
 @options.known_at
-@click.option(
-    "--revisions", is_flag=True, help="List what was restated, when, and how far estimates moved."
-)
+@click.option("--revisions", is_flag=True, help="List what was restated, when, and how far estimates moved.")
 @options.formats(*options.FILE_FORMATS)
 @click.option("--out", type=options.path_type, help="Write to a .csv, .json or .parquet file.")
 @options.config
@@ -38,10 +34,7 @@ def history(
     """Print a model's trajectory, a row for each observation learned."""
     from betatrail.storage.history import Selection
 
-    style, selection = (
-        options.format_of(out, style, "table"),
-        Selection(keys or None, start, end, every),
-    )
+    style, selection = (options.format_of(out, style, "table"), Selection(keys or None, start, end, every))
     with (
         options.opened(config, model) as store,
         store.listing(model, selection, known_at, revisions) as listing,
@@ -75,9 +68,7 @@ def summary(
     With several keys and no --key, print a row for each.
     """
     with options.opened(config, model) as store:
-        told = store.summary(
-            model, key, at=at, known_at=known_at, tests=tests, level=level, full=full
-        )
+        told = store.summary(model, key, at=at, known_at=known_at, tests=tests, level=level, full=full)
     options.show(told, style, reports.summary)
 
 

@@ -18,9 +18,7 @@ def summary(told: Told) -> str:
         f"{about}{': ' * bool(about)}{told['learner']} on {told['target']}, n = {told['n']}{reach}"
     )
     parts = [heading, _terms(told), *("\n".join(lines) for lines in (_fit(told), _tests(told)))]
-    return "\n\n".join(
-        filter(None, [*parts, _forecasts(told), "\n".join(_stability(told)), *told["notes"]])
-    )
+    return "\n\n".join(filter(None, [*parts, _forecasts(told), "\n".join(_stability(told)), *told["notes"]]))
 
 
 def _terms(told: Told) -> str:
@@ -77,8 +75,7 @@ def _tests(told: Told) -> Iterator[str]:
             line += f" (HC1 {chance(test['p_hc1'])}, Newey-West {chance(test['p_newey_west'])})"
         if test["method"] == "Dickey-Fuller":
             line += (
-                "\n  On a level's own lag, Student's t does not hold. "
-                "A small p speaks against a random walk."
+                "\n  On a level's own lag, Student's t does not hold. A small p speaks against a random walk."
             )
         yield line
 
@@ -87,17 +84,8 @@ def _forecasts(told: Told) -> str:
     if not told["forecasts"][0]["forecasts"]:
         return ""
     columns = {
-        **{
-            "span": "span",
-            "forecasts": "n",
-            "rmse": ("RMSE", ".6g"),
-            "naive_rmse": ("naive", ".6g"),
-        },
-        **{
-            "skill": ("skill", "+.2%"),
-            "accuracy": ("right", ".1%"),
-            "naive_accuracy": ("naive", ".1%"),
-        },
+        **{"span": "span", "forecasts": "n", "rmse": ("RMSE", ".6g"), "naive_rmse": ("naive", ".6g")},
+        **{"skill": ("skill", "+.2%"), "accuracy": ("right", ".1%"), "naive_accuracy": ("naive", ".1%")},
         "log_score": ("log score", ".4f"),
         **{f"cover_{level}": (f"in {level}%", ".1%") for level in (50, 95, 99)},
     }
@@ -130,8 +118,7 @@ def comparison(told: Told) -> str:
         "score": (f"mean {by}", ".6g"),
     }
     ranking = table(
-        told["ranking"],
-        columns | {"rmse": ("RMSE", ".6g"), "p_best": ("P(best)", ".3f"), "draw": "draw"},
+        told["ranking"], columns | {"rmse": ("RMSE", ".6g"), "p_best": ("P(best)", ".3f"), "draw": "draw"}
     )
     leader = printable(told["leader"])
     verdict = f"{leader} is best" if told["decided"] else f"undecided; {leader} leads"
@@ -166,10 +153,7 @@ def status(told: Told) -> str:
         name: name.replace("_", " ")
         for name in ("name", "stream", "learner", "state", "keys", "steps", "set_aside")
     }
-    tables = (
-        table(told["streams"], streams),
-        table(told["models"], models | {"name": "model"}, left=4),
-    )
+    tables = (table(told["streams"], streams), table(told["models"], models | {"name": "model"}, left=4))
     return "\n\n".join(filter(None, [*tables, "\n".join(map(printable, _troubles(told)))]))
 
 
@@ -194,16 +178,13 @@ def _troubles(told: Told) -> Iterator[str]:
         for reason, count in model["reasons"].items():
             yield f"{model['name']}: {count} set aside: {reason}"
     for alert in told["undelivered_alerts"]:
-        yield (
-            f"{alert['alert']}: not yet delivered after {alert['attempts']} tries: {alert['title']}"
-        )
+        yield (f"{alert['alert']}: not yet delivered after {alert['attempts']} tries: {alert['title']}")
 
 
 def _span(seconds: float | None) -> str:
     if seconds is None:
         return ""
     size, unit = next(
-        (pair for pair in [(86_400, "d"), (3_600, "h"), (60, "m")] if seconds >= 2 * pair[0]),
-        (1, "s"),
+        (pair for pair in [(86_400, "d"), (3_600, "h"), (60, "m")] if seconds >= 2 * pair[0]), (1, "s")
     )
     return f"{seconds / size:.0f}{unit}"

@@ -14,13 +14,9 @@ from betatrail.stream.errors import BetatrailError, InputError
 
 @click.command()
 @click.option(
-    "--serve",
-    is_flag=True,
-    help="Keep running, with a dashboard and prices that arrive as you watch.",
+    "--serve", is_flag=True, help="Keep running, with a dashboard and prices that arrive as you watch."
 )
-@click.option(
-    "--listen", default="127.0.0.1:8750", show_default=True, help="Where --serve listens."
-)
+@click.option("--listen", default="127.0.0.1:8750", show_default=True, help="Where --serve listens.")
 @click.option(
     "--folder",
     type=click.Path(file_okay=False, path_type=Path),
@@ -36,8 +32,7 @@ def demo(context: click.Context, serve: bool, listen: str, folder: Path) -> None
 
     options.start_logging(logging.WARNING)
     click.echo(
-        "Learning the sample. The first run also compiles the learners, which takes a moment.",
-        err=True,
+        "Learning the sample. The first run also compiles the learners, which takes a moment.", err=True
     )
     daemon = Daemon(config := lay_out(folder, listen if serve else None))
     if serve:
@@ -49,9 +44,7 @@ def demo(context: click.Context, serve: bool, listen: str, folder: Path) -> None
     for model in daemon.config.models:
         context.invoke(queries.summary, model=model, key=None, config=config)
         click.echo(f"\n{'-' * 100}\n")
-    context.invoke(
-        queries.plot, model="dax_levels", key=None, out=folder / "dax_levels.png", config=config
-    )
+    context.invoke(queries.plot, model="dax_levels", key=None, out=folder / "dax_levels.png", config=config)
     click.echo(
         f"Try next:\n  cd {shlex.quote(str(folder))}\n"
         "  betatrail history smi_beta --every 250      the beta as experience grew\n"

@@ -31,17 +31,14 @@ def chance(p: float) -> str:
     return "<2e-16" if p < 2e-16 else number(p, ".3g")
 
 
-def aligned(
-    rows: Sequence[Sequence[str]], left: int = 1, widths: list[int] | None = None
-) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], left: int = 1, widths: list[int] | None = None) -> list[str]:
     """The first `left` columns flush left, and the others right. `widths` only ever grow."""
     widths = [] if widths is None else widths
     needed = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths[:] = map(max, needed, widths or needed)
     return [
         "  ".join(
-            c.ljust(w) if n < left else c.rjust(w)
-            for n, (c, w) in enumerate(zip(row, widths, strict=True))
+            c.ljust(w) if n < left else c.rjust(w) for n, (c, w) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
         for row in rows
     ]
@@ -63,9 +60,7 @@ def listing_lines(listing: "Listing") -> Iterator[str]:
 
     widths: list[int] = []
     for page in listing.pages:
-        columns = [
-            list(map(number, values_of(column, listing.precision))) for column in page.values()
-        ]
+        columns = [list(map(number, values_of(column, listing.precision))) for column in page.values()]
         heading = [] if widths else [list(map(printable, page))]
         if rows := [*heading, *zip(*columns, strict=True)]:
             yield from aligned(rows, 2, widths)

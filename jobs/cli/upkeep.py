@@ -40,9 +40,7 @@ def verify(repair: bool, config: Path) -> None:
         if not any(faults.values()):
             return
         if not repair:
-            raise BetatrailError(
-                "The store differs from its log. `betatrail verify --repair` rebuilds it."
-            )
+            raise BetatrailError("The store differs from its log. `betatrail verify --repair` rebuilds it.")
         with progress_bar("Repairing"):
             checks.repair(store.database, faults)
         click.echo(

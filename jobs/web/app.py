@@ -54,9 +54,7 @@ def build_app(daemon: "Daemon", is_stopping: Callable[[], bool]) -> FastAPI:
     @app.get("/static/vega.js", include_in_schema=False)
     def vega() -> Response:
         return Response(
-            charts.vega_script(),
-            media_type="text/javascript",
-            headers={"Cache-Control": "max-age=86400"},
+            charts.vega_script(), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"}
         )
 
     app.mount("/static", StaticFiles(directory=STATIC))

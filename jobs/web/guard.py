@@ -24,18 +24,10 @@ class Guard:
     def _objection(self, scope: Scope) -> tuple[int, str] | None:
         headers, path = dict(scope["headers"]), scope["path"]
         authority = headers.get(b"host", b"").decode("latin-1").lower()
-        host = (
-            authority[1:].partition("]")[0]
-            if authority.startswith("[")
-            else authority.partition(":")[0]
-        )
+        host = authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
         # A page on another site can point its own name at this address, and would then be let in.
         if host not in self.own_names and host != scope["server"][0] and host not in self.hosts():
-            return (
-                403,
-                "This host name is not served. If it is yours, "
-                "list it under `hosts` in the config.",
-            )
+            return (403, "This host name is not served. If it is yours, list it under `hosts` in the config.")
         if scope["method"] not in ("GET", "HEAD"):
             origin = headers.get(b"origin", b"").decode("latin-1").lower()
             is_foreign = origin and origin.partition("://")[2] != authority

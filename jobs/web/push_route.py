@@ -43,8 +43,7 @@ DESCRIPTION: dict[str, Any] = {
     "responses": {
         "200": {
             "description": (
-                "On disk and learned. Counts rows accepted, duplicate, corrected, "
-                "extended and set_aside."
+                "On disk and learned. Counts rows accepted, duplicate, corrected, extended and set_aside."
             )
         },
         "400": {"description": "The body is not JSON."},

@@ -52,9 +52,7 @@ def parse_events(body: bytes) -> list[Any]:
     except orjson.JSONDecodeError as error:
         if isinstance(parsed := _parse_leniently(body), str):
             parsed = [_parse_leniently(line) for line in body.splitlines() if line.strip()]
-            if body.lstrip().startswith(b"[") or not any(
-                isinstance(event, dict) for event in parsed
-            ):
+            if body.lstrip().startswith(b"[") or not any(isinstance(event, dict) for event in parsed):
                 raise InputError(f"The body is not JSON ({error}). {HOW}") from None
     if not isinstance(parsed, dict | list):
         raise InputError(HOW)
@@ -120,9 +118,7 @@ class PushQueue:
                 for push in group:
                     self._commit([push])
                 return
-            log.error(
-                "%s: %s", group[0].stream, error, exc_info=not isinstance(error, BetatrailError)
-            )
+            log.error("%s: %s", group[0].stream, error, exc_info=not isinstance(error, BetatrailError))
             for push in group:
                 push.outcome = error
 
@@ -132,29 +128,20 @@ class PushQueue:
         events = [event for push in fresh for event in push.events]
         batch, unreadable = read_records(events, advancer.config.stream(name))
         rejects = [
-            Reject("a pushed event", reason, repr(events[n])[:1000])
-            for n, reason in unreadable.items()
+            Reject("a pushed event", reason, repr(events[n])[:1000]) for n, reason in unreadable.items()
         ]
-        report = advancer.within(
-            transaction, name, Delivery([batch], rejects=rejects), is_pushed=True
-        )
+        report = advancer.within(transaction, name, Delivery([batch], rejects=rejects), is_pushed=True)
         report.log_warnings(name)
         places = np.delete(np.arange(len(events)), list(unreadable))
         fates = np.full(len(events), Fate.REFUSED, np.int8)
         fates[places] = report.fates
-        reasons = unreadable | {
-            int(places[row]): reason for row, reason in report.row_reasons.items()
-        }
+        reasons = unreadable | {int(places[row]): reason for row, reason in report.row_reasons.items()}
         listed = fates.tolist()
         for push, (start, stop) in zip(
             fresh, pairwise(accumulate((len(p.events) for p in fresh), initial=0)), strict=True
         ):
             told = (
-                [
-                    {"event": n - start, "reason": reasons[n]}
-                    for n in range(start, stop)
-                    if n in reasons
-                ]
+                [{"event": n - start, "reason": reasons[n]} for n in range(start, stop) if n in reasons]
                 if reasons
                 else []
             )

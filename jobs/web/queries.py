@@ -63,10 +63,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         daemon.store,
     )
 
-    @api.get(
-        "/models/{name}/history",
-        responses={200: {"content": {media: {} for media in MEDIA.values()}}},
-    )
+    @api.get("/models/{name}/history", responses={200: {"content": {media: {} for media in MEDIA.values()}}})
     def history(
         request: Request,
         name: Text,
@@ -78,15 +75,11 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         revisions: bool = False,
         format: Literal["json", "csv", "parquet"] = "json",
         limit: Annotated[int | None, Query(ge=1, le=PAGE_LIMIT)] = None,
-        after: Annotated[
-            str | None, Query(pattern=r"^[0-9]{1,15}:[^\x00]*$", description="STEP:KEY")
-        ] = None,
+        after: Annotated[str | None, Query(pattern=r"^[0-9]{1,15}:[^\x00]*$", description="STEP:KEY")] = None,
     ) -> Response:
         """The trajectory: every row, or with `limit` a page and a `Link` to the next."""
         step, _, last_key = (after or "").partition(":")
-        selection = Selection(
-            key or None, start, end, every, (last_key, int(step)) if after else None, limit
-        )
+        selection = Selection(key or None, start, end, every, (last_key, int(step)) if after else None, limit)
         headers = {}
 
         def chunks() -> Iterator[bytes]:
@@ -94,9 +87,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
                 pages = list(listing.pages) if limit else iter(listing.pages)
                 if isinstance(pages, list) and not revisions and sum(map(length, pages)) == limit:
                     place = f"{pages[-1]['step'].tolist()[-1]}:{pages[-1]['key'].tolist()[-1]}"
-                    headers["Link"] = (
-                        f'<{request.url.include_query_params(after=place)}>; rel="next"'
-                    )
+                    headers["Link"] = f'<{request.url.include_query_params(after=place)}>; rel="next"'
                 # The first page comes before any byte, so that a mistake still gets its status.
                 listing = listing._replace(pages=chain([next(rest := iter(pages))], rest))
                 yield b""
@@ -116,9 +107,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         full: bool = False,
     ) -> Response:
         """The fit, its tests and its skill. With several keys and none named, a row for each."""
-        return as_json(
-            store.summary(name, key, at=at, known_at=known_at, tests=test, level=level, full=full)
-        )
+        return as_json(store.summary(name, key, at=at, known_at=known_at, tests=test, level=level, full=full))
 
     @api.get("/models/{name}/predict")
     def predict(
@@ -133,9 +122,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         if not all("=" in pair for pair in value):
             raise InputError("Write each value as NAME=VALUE.")
         values = dict(pair.split("=", 1) for pair in value)
-        return as_json(
-            store.predict(name, key, values=values, level=level, at=at, known_at=known_at)
-        )
+        return as_json(store.predict(name, key, values=values, level=level, at=at, known_at=known_at))
 
     @api.get("/models/{name}/compare")
     def compare(
@@ -147,9 +134,7 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         seed: Annotated[int | None, Query(ge=0)] = None,
     ) -> Response:
         """Rank the model's keys or, given `with`, this model and others."""
-        return as_json(
-            store.compare(name, *others, keys=key, term=term, known_at=known_at, seed=seed)
-        )
+        return as_json(store.compare(name, *others, keys=key, term=term, known_at=known_at, seed=seed))
 
     @api.get("/models/{name}/charts")
     def model_charts(

@@ -55,9 +55,7 @@ def serving(daemon: "Daemon") -> Iterator[str | None]:
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     with listener:
         app = PushRoute(daemon, build_app(daemon, is_stopping=lambda: server.should_exit))
-        guard = Guard(
-            app, os.environ.get(TOKEN, "").strip(), lambda: [host.lower(), *daemon.config.hosts]
-        )
+        guard = Guard(app, os.environ.get(TOKEN, "").strip(), lambda: [host.lower(), *daemon.config.hosts])
         options = uvicorn.Config(
             guard,
             log_config=None,

@@ -52,19 +52,13 @@ class Estimator(base.Estimator):
         beliefs = {t.name: t.belief for t in self._fold.describe(self._saved([key])).terms}
         return beliefs[term or list(beliefs)[-1]].density(value)
 
-    def _forecast(
-        self, given: Mapping[str, Any], level: float, key: Hashable
-    ) -> tuple[Any, float, float]:
+    def _forecast(self, given: Mapping[str, Any], level: float, key: Hashable) -> tuple[Any, float, float]:
         _, forecast, low, high, *_ = self._fold.predict(self._saved([key]), given, level).tolist()
         return self._fold.shown_values("forecast", np.array([forecast])).tolist()[0], low, high
 
     def _settings(self) -> dict[str, Any]:
         fields = LEARNERS[self._learner].model_fields
-        given = {
-            name: value
-            for name, value in vars(self).items()
-            if name in fields and value is not None
-        }
+        given = {name: value for name, value in vars(self).items() if name in fields and value is not None}
         return {**given, "target": "y", "weight": "w"}
 
     @cached_property
@@ -80,9 +74,7 @@ class Estimator(base.Estimator):
     def _current_states(self) -> dict[Hashable, bytes]:
         if self._stepper is None or not self._stepper.states[0, STEP]:
             return self._states
-        return self._states | {
-            "": Ragged.join([Ragged.empty(1), self._stepper.saved()]).to_bytes()[0]
-        }
+        return self._states | {"": Ragged.join([Ragged.empty(1), self._stepper.saved()]).to_bytes()[0]}
 
     def _quick(self) -> Stepper | None:
         """The way to learn single rows, unless memory needs their times or the rows themselves."""
@@ -92,18 +84,14 @@ class Estimator(base.Estimator):
 
     def _learn_row(self, columns: Mapping[str, Any], time: Any) -> None:
         self._trace(
-            {name: [value] for name, value in columns.items()},
-            None if time is None else [time],
-            None,
+            {name: [value] for name, value in columns.items()}, None if time is None else [time], None
         )
 
     def _trace(self, columns: Mapping[str, Any], time: Any, key: Any) -> pd.DataFrame:
         fold, target = self._fold, columns["y"]
         index = target.index if isinstance(target, pd.Series) else pd.RangeIndex(len(target))
         times = as_times(time, index)
-        cells = {
-            TIME: np.zeros(len(index), np.int64) if times is None else times.as_unit("us").asi8
-        }
+        cells = {TIME: np.zeros(len(index), np.int64) if times is None else times.as_unit("us").asi8}
         for name, values in columns.items():
             cells |= as_cells(name, values, len(index))
         batch = pa.table(cells)
@@ -132,9 +120,7 @@ class Estimator(base.Estimator):
             taken = folded.positions if order is None else order[folded.positions]
             index, times = index[taken], None if times is None else times[taken]
         key_numbers = np.arange(len(keys), dtype=np.int32).repeat(folded.pieces.lengths)
-        frame = trajectory_frame(
-            times, pd.Index(keys), key_numbers, folded.steps, fold.trajectory(folded)
-        )
+        frame = trajectory_frame(times, pd.Index(keys), key_numbers, folded.steps, fold.trajectory(folded))
         frame.index, frame.attrs = index, {"set_aside": dict(aside)}
         return frame
 
@@ -144,9 +130,7 @@ class Estimator(base.Estimator):
         states, _ = self._fold.engine.open(saved.split(2)[1], pieces)
         before = np.roll(times, 1).astype(float)
         filled = pieces.lengths > 0
-        before[pieces.offsets[:-1][filled]] = np.where(
-            states[:, STEP], states[:, LAST_TIME], -np.inf
-        )[filled]
+        before[pieces.offsets[:-1][filled]] = np.where(states[:, STEP], states[:, LAST_TIME], -np.inf)[filled]
         if (times < before).any():
             raise InputError("Memory in clock time needs each key's rows in time order: sort them.")
 

@@ -24,8 +24,7 @@ def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
     places, distinct = pd.factorize(column)
     numbers = np.array([*map(_number, distinct), np.nan])
     words = [
-        str(value) if np.isnan(number) else None
-        for value, number in zip(distinct, numbers, strict=False)
+        str(value) if np.isnan(number) else None for value, number in zip(distinct, numbers, strict=False)
     ]
     return {
         name: numbers[places],

@@ -1,7 +1,8 @@
 """Regression with River's verbs, whose features are whatever its rows name."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
 from math import hypot, isnan, nan
 from operator import itemgetter
 from typing import Any
@@ -44,14 +45,10 @@ class RLS(Estimator, base.Regressor):
         super().__init__(half_life, window, prior)
         self.intercept, self.noise = intercept, noise
         named = (part for part in (prior or {}).values() if isinstance(part, Mapping))
-        self._features: list[Any] = list(
-            {n: None for part in named for n in part if n != "intercept"}
-        )
+        self._features: list[Any] = list({n: None for part in named for n in part if n != "intercept"})
         LEARNERS["rls"].parse(self._settings() | {"intercept": True})
 
-    def learn_one(
-        self, x: Mapping[Any, Any], y: float, w: float = 1.0, *, time: Any = None
-    ) -> None:
+    def learn_one(self, x: Mapping[Any, Any], y: float, w: float = 1.0, *, time: Any = None) -> None:
         if (values := self._known_values(x)) is None:
             self._add_features(sorted(x.keys() - self._features, key=str))
             values = [x.get(name, 0.0) for name in self._features]
@@ -96,18 +93,14 @@ class RLS(Estimator, base.Regressor):
             {f"x{j}": x.get(name, 0.0) for j, name in enumerate(self._features)}, level, key
         )
 
-    def trace(
-        self, X: Any, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None
-    ) -> pd.DataFrame:
+    def trace(self, X: Any, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None) -> pd.DataFrame:
         """Learn the rows in the order given, and return their trajectory, key by key."""
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         if isinstance(X, np.ndarray | list):
             frame = frame.add_prefix("x")
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
         if lacking := set(self._features) - set(frame.columns):
-            raise InputError(
-                f"X lacks the feature {lacking.pop()!r}, which this model has learned."
-            )
+            raise InputError(f"X lacks the feature {lacking.pop()!r}, which this model has learned.")
         if len(y) != len(frame) or not frame.columns.is_unique:
             raise InputError("X needs one row for each value of y, and one name for each column.")
         if isinstance(y, pd.Series) and isinstance(X, pd.DataFrame) and not y.index.equals(X.index):
@@ -121,12 +114,16 @@ class RLS(Estimator, base.Regressor):
         features = {str(name): f"x{j}" for j, name in enumerate(self._features)}
         return super()._settings() | {"features": features}
 
+    @cached_property
+    def _pick(self) -> Callable[[Any], Any]:
+        return itemgetter(*self._features)
+
     def _known_values(self, x: Mapping[Any, Any]) -> Iterable[Any] | None:
         """The quick way to a row's values, if it has just the features that are known."""
         if len(x) != len(self._features) or not x:
             return None
         try:
-            values = itemgetter(*self._features)(x)
+            values = self._pick(x)
         except KeyError:
             return None
         return values if len(x) > 1 else [values]
@@ -140,7 +137,8 @@ class RLS(Estimator, base.Regressor):
         states = {key: self._widened(key, len(names)) for key in self._current_states()}
         self._features = self._features + names
         self._states, self._stepper = states, None
-        vars(self).pop("_fold", None)
+        for stale in ("_fold", "_pick"):
+            vars(self).pop(stale, None)
 
     def _widened(self, key: Hashable, added: int) -> bytes:
         engine, learned = self._fold.engine, self._saved([key]).split(2)[1]

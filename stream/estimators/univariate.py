@@ -13,9 +13,7 @@ class Univariate(Estimator):
     """A learner of one outcome, with no features."""
 
     def learn_one(self, y: Any, w: float = 1.0, *, time: Any = None) -> None:
-        value = (
-            self._as_kernel_takes(y) if isinstance(w, int | float) and 0 <= w <= LARGEST else None
-        )
+        value = self._as_kernel_takes(y) if isinstance(w, int | float) and 0 <= w <= LARGEST else None
         if value is not None and (stepper := self._quick()):
             stepper.load(w, value)
             stepper.step()
@@ -26,9 +24,7 @@ class Univariate(Estimator):
         """The next outcome's forecast and its interval."""
         return self._forecast({}, level, key)
 
-    def trace(
-        self, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None
-    ) -> pd.DataFrame:
+    def trace(self, y: Any, *, weight: Any = 1.0, time: Any = None, key: Any = None) -> pd.DataFrame:
         """Learn the outcomes in the order given, and return their trajectory, key by key."""
         return self._trace({"y": y, "w": weight}, time, key)
 
@@ -44,11 +40,7 @@ class Normal(Univariate):
     _learner = "normal"
 
     def __init__(
-        self,
-        half_life: Length = None,
-        window: Length = None,
-        prior: Any = None,
-        noise: str = "adaptive",
+        self, half_life: Length = None, window: Length = None, prior: Any = None, noise: str = "adaptive"
     ) -> None:
         super().__init__(half_life, window, prior)
         self.noise = noise
@@ -90,21 +82,13 @@ class Poisson(Estimator):
     _learner = "poisson"
 
     def __init__(
-        self,
-        half_life: Length = None,
-        window: Length = None,
-        prior: Any = None,
-        noise: str = "adaptive",
+        self, half_life: Length = None, window: Length = None, prior: Any = None, noise: str = "adaptive"
     ) -> None:
         super().__init__(half_life, window, prior)
         self.noise = noise
 
-    def learn_one(
-        self, y: float, exposure: float = 1.0, w: float = 1.0, *, time: Any = None
-    ) -> None:
-        is_plain = (
-            isinstance(y, int) and 0 <= y < 2**53 and 0 < exposure <= LARGEST and 0 <= w <= LARGEST
-        )
+    def learn_one(self, y: float, exposure: float = 1.0, w: float = 1.0, *, time: Any = None) -> None:
+        is_plain = isinstance(y, int) and 0 <= y < 2**53 and 0 < exposure <= LARGEST and 0 <= w <= LARGEST
         if is_plain and (stepper := self._quick()):
             stepper.load(w, y, exposure)
             stepper.step()

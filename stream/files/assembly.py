@@ -39,10 +39,7 @@ def assemble(
     `labels` names the columns behind KEY and ID; `notations` those that become cells.
     """
     offsets = pa.py_buffer(np.zeros(len(times) + 1, np.int32))
-    columns = {
-        TIME: times,
-        KEY: pa.StringArray.from_buffers(len(times), offsets, pa.py_buffer(b"")),
-    }
+    columns = {TIME: times, KEY: pa.StringArray.from_buffers(len(times), offsets, pa.py_buffer(b""))}
     for role in (KEY, ID):
         if name := labels.get(role):
             columns[role] = raw.as_text(chunk.column(name))

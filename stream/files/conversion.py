@@ -120,9 +120,7 @@ class Conversion:
     def _notation(self, name: str) -> Notation:
         points_expected = self.source.separator == "," or self.source.kind in ("parquet", "frame")
         votes = self.decimals[name]
-        return self.settled.get(name) or votes.notation(
-            self.neighbours, points_expected=points_expected
-        )
+        return self.settled.get(name) or votes.notation(self.neighbours, points_expected=points_expected)
 
     def convert(
         self, formats: Formats, *, observe: bool, skip: Collection[str] = ()

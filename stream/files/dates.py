@@ -44,11 +44,7 @@ CLOCK = (
     rf"(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?(?: ?uhr)? ?{ZONE}(?: utc| \(.*\))?)?"
 )
 YEAR, MONTH, DAY_OF_MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
-FULL_YEAR, NAME, WEEKDAY = (
-    r"(?P<year>\d{4})",
-    r"(?P<name>[a-zä]{3,9})\.?",
-    r"(?:[a-zä]{2,10}\.?,? )?",
-)
+FULL_YEAR, NAME, WEEKDAY = (r"(?P<year>\d{4})", r"(?P<name>[a-zä]{3,9})\.?", r"(?:[a-zä]{2,10}\.?,? )?")
 SELF_EVIDENT = (
     rf"{FULL_YEAR}[-/.]{MONTH}[-/.]{DAY_OF_MONTH}{CLOCK}",
     rf"{WEEKDAY}{DAY_OF_MONTH}(?:\.|st|nd|rd|th)?[-/ ]?{NAME}[-/ ,]*{YEAR}{CLOCK}",

@@ -117,9 +117,7 @@ class Table:
                 yield raw.Chunk(columns, lines + line, moved)
                 line += length
 
-    def _parse(
-        self, block: bytes, places: dict[str, int], plain: Collection[str]
-    ) -> tuple[raw.Chunk, int]:
+    def _parse(self, block: bytes, places: dict[str, int], plain: Collection[str]) -> tuple[raw.Chunk, int]:
         """A block's rows with their lines counted from 0, and its number of lines."""
         for numeric in (plain, ()) if plain else ((),):
             with suppress(pa.ArrowInvalid):

@@ -46,17 +46,11 @@ def find_header(rows: Rows) -> tuple[list[str], int]:
         row, words = rows[index], _words(rows[index])
         touches_data = all(map(any, rows[index:start]))
         names_time = any(map(HINT.search, words))
-        width = (
-            len(set(filter(None, row)))
-            if dated and _names_dates(row) and touches_data
-            else len(words)
-        )
+        width = len(set(filter(None, row))) if dated and _names_dates(row) and touches_data else len(words)
         return width + (not row[0] and bool(words)), touches_data, names_time, -index
 
     at = max(above, key=merit, default=start)
-    has_notes = (
-        dated and _has_numbers(rows[start] + rows[filled[-1]]) and not _has_numbers(rows[at + 1])
-    )
+    has_notes = dated and _has_numbers(rows[start] + rows[filled[-1]]) and not _has_numbers(rows[at + 1])
     start = at + 1
     if has_notes:  # such as units, between the header and the first date
         start = next(n for n in filled if n > at and _count(DATE.match, rows[n], dated))
@@ -90,11 +84,7 @@ def _first_data_row(rows: Rows, filled: list[int]) -> tuple[int, list[int]]:
     named = (n for n in filled[:30] if len(rows[n]) >= width and _names_dates(rows[n]))
     for fits, earliest in ((DATE.match, next(named, -1) + 1), (NUMBER.fullmatch, 0)):
         columns = zip_longest(*later, fillvalue="")
-        places = [
-            n
-            for n, cells in enumerate(columns)
-            if 2 * sum(map(bool, map(fits, cells))) > len(later)
-        ]
+        places = [n for n, cells in enumerate(columns) if 2 * sum(map(bool, map(fits, cells))) > len(later)]
         for index in filled if places else ():
             row = rows[index]
             is_detail = row[0].endswith(":") or 2 * sum(map(bool, row)) < min(width, 6)

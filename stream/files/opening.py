@@ -26,9 +26,7 @@ def name_of(source: Input) -> str:
     return "the frame" if hasattr(source, "iloc") else "the input"
 
 
-def open_source(
-    source: Input, layout: Layout, needed: Collection[str], scratch: Scratch
-) -> raw.Source:
+def open_source(source: Input, layout: Layout, needed: Collection[str], scratch: Scratch) -> raw.Source:
     if hasattr(source, "iloc"):  # asking pandas would import it
         return typed.open_frame(cast("pd.DataFrame", source))
     if not isinstance(source, str | os.PathLike):
@@ -46,9 +44,7 @@ def open_source(
     if unpacking.is_workbook(path):
         return typed.open_workbook(path, layout.sheet, needed)
     encoding = layout.encoding or unpacking.detect_encoding(path)
-    return replace(
-        _open_text(unpacking.in_utf8(path, encoding, scratch), layout), encoding=encoding
-    )
+    return replace(_open_text(unpacking.in_utf8(path, encoding, scratch), layout), encoding=encoding)
 
 
 def _open_text(path: Path, layout: Layout) -> raw.Source:

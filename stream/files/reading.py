@@ -96,17 +96,13 @@ def read_more(
         overlong = [n for n, line in enumerate(lines) if len(line) >= limits.LINE_BYTES]
         text = b"\n".join(line * (len(line) < limits.LINE_BYTES) for line in lines)
     if separator := dialect["separator"]:
-        table = delimited.Table(
-            lambda: io.BytesIO(text), separator, dialect["header"], 0, first_line
-        )
+        table = delimited.Table(lambda: io.BytesIO(text), separator, dialect["header"], 0, first_line)
         source = table.source()
     else:
         source = objects.open_lines(lambda: io.BytesIO(text), first_line)
     source, scratch = replace(source, encoding=dialect["encoding"]), Scratch()
     with _explained(name, scratch):
-        survey = _survey(
-            Conversion(source, layout, needed, only_needed=False, known=dialect), scratch
-        )
+        survey = _survey(Conversion(source, layout, needed, only_needed=False, known=dialect), scratch)
         reason = f"it is over {limits.LINE_BYTES // limits.MB} MB long"
         survey.faults += [raw.Fault(first_line + n, reason, "") for n in overlong]
         return survey.recording(name)
@@ -180,9 +176,7 @@ class Survey:
 
         def read_again() -> Iterator[pa.Table]:
             with _explained(name, self.scratch):
-                yield from (
-                    part[0] for part in self.conversion.convert(self.formats, observe=False)
-                )
+                yield from (part[0] for part in self.conversion.convert(self.formats, observe=False))
 
         tables: Tables = self.spool.__iter__ if self.spool else read_again
         layout, repeats = self.conversion.layout, 0

@@ -45,9 +45,7 @@ def _time_cells(chunk: raw.Chunk, layout: Layout) -> tuple[pa.Array, list[str]]:
     has_clock = layout.time in (None, "date", "time") and {"date", "time"} <= chunk.columns.keys()
     if len(names) < 2 and not has_clock:
         return chunk.column(names[0] if names else ""), names
-    texts = {
-        name: raw.as_text(chunk.columns[name]) for name in USUAL_NAMES if name in chunk.columns
-    }
+    texts = {name: raw.as_text(chunk.columns[name]) for name in USUAL_NAMES if name in chunk.columns}
     cells, used = pa.nulls(len(chunk.lines), pa.string()), {}
     for name in names:
         used[name] = np.asarray(pc.and_(cells.is_null(), texts[name].is_valid()))

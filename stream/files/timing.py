@@ -121,9 +121,7 @@ def _is_clock(name: str, columns: dict[str, pa.Array]) -> bool:
     """A time of day is 9:30, or 93000 beside a date such as 20240131."""
     text = raw.as_text(columns[name])
     if "date" in columns and _mostly(raw.matches(raw.as_text(columns["date"]), r"^\d{8}$")):
-        return bool(
-            raw.matches(text, rf"{CLOCK}|^\d{{1,6}}$").all() and raw.matches(text, r":|\d{5}").any()
-        )
+        return bool(raw.matches(text, rf"{CLOCK}|^\d{{1,6}}$").all() and raw.matches(text, r":|\d{5}").any())
     return _mostly(raw.matches(text, CLOCK))
 
 
@@ -138,9 +136,7 @@ def _mostly(found: Bools) -> bool:
 class OrderVotes:
     """What the cells of a time column say about the order of day and month."""
 
-    PATTERN = (
-        rf"^{dates.WEEKDAY}(?P<a>\d\d?)(?P<mark>[-/.]) ?(?P<b>\d\d?)[-/.] ?(?P<c>\d{{4}}|\d\d)"
-    )
+    PATTERN = rf"^{dates.WEEKDAY}(?P<a>\d\d?)(?P<mark>[-/.]) ?(?P<b>\d\d?)[-/.] ?(?P<c>\d{{4}}|\d\d)"
 
     def __init__(self) -> None:
         self.firsts: dict[str, tuple[int, str]] = {}  # the first cell of each kind
@@ -181,10 +177,7 @@ class OrderVotes:
         """The line that keeps the column from being read, and why."""
         if "dmy" in self.firsts and "mdy" in self.firsts:
             (first, one), (line, other) = sorted([self.firsts["dmy"], self.firsts["mdy"]])
-            return (
-                line,
-                f"{other!r} has day and month in another order than {one!r} on line {first}",
-            )
+            return (line, f"{other!r} has day and month in another order than {one!r} on line {first}")
         if self.verdict is None and "either" in self.firsts:
             line, value = self.firsts["either"]
             return line, f"{value!r} may have the day first or the month first"

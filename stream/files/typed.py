@@ -42,9 +42,7 @@ def open_parquet(paths: Sequence[Path], root: Path) -> raw.Source:
             empty = _flat_columns(file.schema_arrow.empty_table())
         names |= dict.fromkeys([*empty, *_partitions(path, root)])
     sample = next(read(None, raw.SAMPLE_ROWS), raw.Chunk(empty, np.arange(0)))
-    return raw.Source(
-        "parquet", list(names), sample, lambda wanted, _: read(wanted, raw.CHUNK_ROWS)
-    )
+    return raw.Source("parquet", list(names), sample, lambda wanted, _: read(wanted, raw.CHUNK_ROWS))
 
 
 def _leads_to(field: str, wanted: Collection[str]) -> bool:

@@ -27,9 +27,7 @@ def bets_on_amounts(surprises: Floats) -> Floats:
 
 def bets_on_chances(outcomes: Floats, chances: Floats) -> Floats:
     """Likelihood ratios, for odds that have moved."""
-    ratios: Floats = np.nan_to_num(
-        ODDS_RATIOS**outcomes / (1 + chances * (ODDS_RATIOS - 1)), nan=1.0
-    )
+    ratios: Floats = np.nan_to_num(ODDS_RATIOS**outcomes / (1 + chances * (ODDS_RATIOS - 1)), nan=1.0)
     return ratios
 
 
@@ -40,9 +38,7 @@ def ride(bets: Floats, stakes: Floats, capital: Floats) -> int:
     for i in range(len(stakes)):
         worth = 0.0
         for k in range(len(capital)):
-            capital[k] = (
-                capital[k] + min(STAKED * stakes[i], LARGEST_STAKE) / len(capital)
-            ) * bets[k, i]
+            capital[k] = (capital[k] + min(STAKED * stakes[i], LARGEST_STAKE) / len(capital)) * bets[k, i]
             worth += capital[k]
         if worth >= 1:
             alarm = i

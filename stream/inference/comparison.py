@@ -47,9 +47,7 @@ def estimate_log_evidence(leader: Belief, rival: Belief, rows: int) -> float:
     variance = leader.deviation**2 + rival.deviation**2
     if not variance > 0:
         return 0.0
-    return float(
-        log_evidence((leader.mean - rival.mean) / variance, 1 / variance, 1 / (variance * rows))
-    )
+    return float(log_evidence((leader.mean - rival.mean) / variance, 1 / variance, 1 / (variance * rows)))
 
 
 def chances_of_highest(beliefs: Sequence[Belief]) -> Floats:
@@ -75,12 +73,7 @@ def verdict(names: Sequence[str], log_evidences: Sequence[float]) -> dict[str, A
     """On the leader `names[0]`, from its evidence against each of the others."""
     e_value = math.exp(min(*log_evidences, 700))
     needed = (len(names) - 1) / ALPHA  # any of the others might have been leading by chance
-    return {
-        "leader": names[0],
-        "e_value": e_value,
-        "e_needed": needed,
-        "decided": e_value >= needed,
-    }
+    return {"leader": names[0], "e_value": e_value, "e_needed": needed, "decided": e_value >= needed}
 
 
 def compare_keys(

@@ -48,14 +48,8 @@ def describe_linear(
 ) -> Posterior:
     """With a prior (precisions, shape, scale), `least_squares` is the fit without it."""
     scales = np.where(fit.information > 0, np.sqrt(fit.covariance.diagonal()), np.nan)
-    widening = (
-        1.0 if prior is None else math.sqrt(fit.dof / (fit.dof - 2)) if fit.dof > 2 else math.nan
-    )
-    columns = (
-        fit.coefficients.tolist(),
-        scales.tolist(),
-        (least_squares or fit).coefficients.tolist(),
-    )
+    widening = 1.0 if prior is None else math.sqrt(fit.dof / (fit.dof - 2)) if fit.dof > 2 else math.nan
+    columns = (fit.coefficients.tolist(), scales.tolist(), (least_squares or fit).coefficients.tolist())
     terms = [
         Term(name, Student(centre, scale, fit.dof, scale * widening), mle)
         for name, centre, scale, mle in zip(names, *columns, strict=True)

@@ -129,9 +129,7 @@ def describe_rivals(
     names: Sequence[str], estimates: Floats, log_priors: Floats, log_likelihoods: Floats
 ) -> Posterior:
     """`estimates` has each rival's probability and its deviation."""
-    terms = [
-        Term(name, Chance(*estimates[2 * k : 2 * k + 2].tolist())) for k, name in enumerate(names)
-    ]
+    terms = [Term(name, Chance(*estimates[2 * k : 2 * k + 2].tolist())) for k, name in enumerate(names)]
     joint = log_priors + log_likelihoods
     if not np.isfinite(joint).any():
         return Posterior(terms)

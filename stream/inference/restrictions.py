@@ -17,13 +17,7 @@ from betatrail.stream.observations import Floats
 # polynomial in the statistic: the first up to the switch, the second above it.
 # (lowest, switch, highest, first polynomial, second polynomial)
 MACKINNON = {
-    False: (
-        -19.04,
-        -1.04,
-        math.inf,
-        (0.6344, 1.2378, 0.032496),
-        (0.4797, 0.93557, -0.06999, 0.033066),
-    ),
+    False: (-19.04, -1.04, math.inf, (0.6344, 1.2378, 0.032496), (0.4797, 0.93557, -0.06999, 0.033066)),
     True: (-18.83, -1.61, 2.74, (2.1659, 1.4412, 0.038269), (1.7339, 0.93202, -0.12745, -0.010368)),
 }
 
@@ -32,9 +26,7 @@ def dickey_fuller_p(statistic: float, has_intercept: bool) -> float:
     lowest, switch, highest, left, right = MACKINNON[has_intercept]
     if statistic < lowest or statistic > highest:
         return float(statistic > highest)
-    return float(
-        special.ndtr(np.polyval((left if statistic <= switch else right)[::-1], statistic))
-    )
+    return float(special.ndtr(np.polyval((left if statistic <= switch else right)[::-1], statistic)))
 
 
 def parse_restrictions(text: str, terms: Sequence[str]) -> Floats:
@@ -74,30 +66,20 @@ def parse_restrictions(text: str, terms: Sequence[str]) -> Floats:
 
     rows = []
     for equation in tree.elts if isinstance(tree, ast.Tuple) else [tree]:
-        if not isinstance(equation, ast.Compare) or not all(
-            isinstance(o, ast.Eq) for o in equation.ops
-        ):
+        if not isinstance(equation, ast.Compare) or not all(isinstance(o, ast.Eq) for o in equation.ops):
             raise _not_linear(text)
-        rows += list(
-            -np.diff([linear(side) for side in (equation.left, *equation.comparators)], axis=0)
-        )
+        rows += list(-np.diff([linear(side) for side in (equation.left, *equation.comparators)], axis=0))
     if np.linalg.matrix_rank(np.array(rows)[:, :-1]) < len(rows):
         raise InputError(f"In {text!r}: each equation must restrict the terms in a new way.")
     return np.array(rows)
 
 
 def _not_linear(text: str) -> InputError:
-    return InputError(
-        f"{text!r} is not a linear restriction, such as 'slope = 1' or 'a = 2*b, c = 0'."
-    )
+    return InputError(f"{text!r} is not a linear restriction, such as 'slope = 1' or 'a = 2*b, c = 0'.")
 
 
 def judge_restrictions(
-    text: str,
-    terms: Sequence[str],
-    fit: LinearFit,
-    robust: Mapping[str, Floats],
-    own_lag: int | None,
+    text: str, terms: Sequence[str], fit: LinearFit, robust: Mapping[str, Floats], own_lag: int | None
 ) -> dict[str, Any]:
     """Wald's test under each covariance. `own_lag` is the term that is the target's lag."""
     equations = parse_restrictions(text, terms)

@@ -41,10 +41,7 @@ def quality(card: Floats, naive: str, has_labels: bool) -> dict[str, Any]:
     def mean(total: int, count: int) -> float:
         return float(card[total] / card[count]) if card[count] else math.nan
 
-    scores = {
-        "forecasts": int(card[fold.FORECASTS]),
-        "log_score": mean(fold.SCORE_SUM, fold.SCORES),
-    }
+    scores = {"forecasts": int(card[fold.FORECASTS]), "log_score": mean(fold.SCORE_SUM, fold.SCORES)}
     if has_labels:
         hits, naive_hits = mean(fold.HITS, fold.FORECASTS), mean(fold.HITS_LAST, fold.FORECASTS)
         return scores | {"accuracy": hits, "naive_accuracy": naive_hits}

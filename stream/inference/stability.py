@@ -35,13 +35,7 @@ def change_points(fold: LearnerFold, saved: Ragged, rows: Floats) -> list[int]:
     starts = np.zeros(rows.shape[1], np.int64)
     width = max(engine.scratch_width, len(reading.memo))
     compile_change_scan(learner.update)(
-        *(
-            np.ascontiguousarray(rows),
-            engine.options,
-            reading.statistic.copy(),
-            share,
-            reading.memo,
-        ),
+        *(np.ascontiguousarray(rows), engine.options, reading.statistic.copy(), share, reading.memo),
         *(aligned_zeros(RUNS, size) for size in (engine.statistic_size, width, 3)),
         *(aligned_zeros(3, width), starts),
     )

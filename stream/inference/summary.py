@@ -36,9 +36,7 @@ class Recent(NamedTuple):
 
     @classmethod
     def of(cls, folded: Folded, rows: slice = slice(None)) -> Self:
-        return cls(
-            folded.rows[:, rows], np.array([folded.verdicts[name][rows] for name in VERDICT])
-        )
+        return cls(folded.rows[:, rows], np.array([folded.verdicts[name][rows] for name in VERDICT]))
 
     @classmethod
     def joined(cls, parts: Sequence[Self], limit: int | None) -> Self:
@@ -84,11 +82,7 @@ def estimates_by_key(fold: Fold, states: Mapping[str, Ragged]) -> list[dict[str,
         table.append(
             {"key": key, "n": int(header[STEP])}
             | {name: float(values[place]) for name, place in columns.items()}
-            | {
-                name: quality[name]
-                for name in ("skill", "accuracy", "log_score")
-                if name in quality
-            }
+            | {name: quality[name] for name in ("skill", "accuracy", "log_score") if name in quality}
         )
     return table
 
@@ -108,11 +102,7 @@ def summarise(
     steps, held = int(header[STEP]), recent.rows.shape[1]
 
     def place(row: int) -> dict[str, Any]:
-        time = (
-            None
-            if precision is None or not held
-            else format_time(int(recent.rows[TIME, row]), precision)
-        )
+        time = None if precision is None or not held else format_time(int(recent.rows[TIME, row]), precision)
         return {"step": steps - held + row + 1, "time": time}
 
     summary: dict[str, Any] = {
@@ -194,9 +184,7 @@ def _add_tests(
         tests = [f"{terms[own_lag]} = 1"]
     summary["tests"] = [judge_restrictions(text, terms, fit, robust, own_lag) for text in tests]
     if own_lag is None and is_level and learner.inputs():
-        summary["notes"].append(
-            "The target wanders like a level, so t and p may overstate the evidence."
-        )
+        summary["notes"].append("The target wanders like a level, so t and p may overstate the evidence.")
 
 
 def _memory_weights(learner: Learner, times: Floats) -> Floats:
@@ -214,8 +202,6 @@ def _own_lag(learner: Learner) -> int | None:
     target = learner.outcome()
     features = [expressions.parse(formula).text for formula in learner.inputs().values()]
     others = [text for text in features if text != f"lag({target})"]
-    if len(others) != len(features) - 1 or not all(
-        t.startswith(f"lag(diff({target})") for t in others
-    ):
+    if len(others) != len(features) - 1 or not all(t.startswith(f"lag(diff({target})") for t in others):
         return None
     return len(learner.terms()) - len(features) + features.index(f"lag({target})")

@@ -24,17 +24,7 @@ from betatrail.stream.kernels.doubledouble import (
     scale,
 )
 from betatrail.stream.kernels.fold import fill, whole_lanes
-from betatrail.stream.kernels.lanes import (
-    LANES,
-    Address,
-    after,
-    at,
-    fma,
-    load,
-    spread,
-    store,
-    total,
-)
+from betatrail.stream.kernels.lanes import LANES, Address, after, at, fma, load, spread, store, total
 
 COUNT, LOG_WEIGHTS = 0, 2
 SQUARES, DIAGONAL, UPPER = 1, 2, 4
@@ -88,11 +78,7 @@ def _rotate_in(factor: Address, terms: int, row: Address, weight: Pair, first: i
         if j == terms:
             return
         inverse = reciprocal(grown)
-        kept, gain, minus_pivot = (
-            multiply(before, inverse),
-            multiply(weighted, inverse),
-            negate(pivot),
-        )
+        kept, gain, minus_pivot = (multiply(before, inverse), multiply(weighted, inverse), negate(pivot))
         line = (UPPER + 2 * j) * stride
         for k in range((j + 1) & -LANES, stride, LANES):
             high, low = _load(row, k, stride)
@@ -123,9 +109,7 @@ def add_row(factor: Address, terms: int, row: Address, weight: float, first: int
 
 
 @inline
-def _rotate_line(
-    factor: Address, terms: int, source: Address, j: int, row: Address, lead: float
-) -> None:
+def _rotate_line(factor: Address, terms: int, source: Address, j: int, row: Address, lead: float) -> None:
     """Add what row j of `source` stands for, with `lead` on its diagonal."""
     stride = stride_of(terms)
     weight = _get(source, DIAGONAL * stride + j, stride)

@@ -110,9 +110,7 @@ def fms(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 @_primitive
 def larger(typing: Any, a: Any, b: Any) -> Any:
-    return _signature(a, b), _operation(
-        lambda to, a, b: to.select(to.fcmp_ordered(">", a, b), a, b)
-    )
+    return _signature(a, b), _operation(lambda to, a, b: to.select(to.fcmp_ordered(">", a, b), a, b))
 
 
 @_primitive

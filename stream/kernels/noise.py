@@ -17,16 +17,7 @@ from scipy import special
 from betatrail.stream.kernels.compiler import inline
 from betatrail.stream.kernels.distributions import student_log_peak, student_quantile
 from betatrail.stream.kernels.fold import BOUNDS, FORECAST, LEVELS, LOG_SCORE, fill
-from betatrail.stream.kernels.lanes import (
-    LANES,
-    Address,
-    fma,
-    larger,
-    load,
-    spread,
-    store,
-    total,
-)
+from betatrail.stream.kernels.lanes import LANES, Address, fma, larger, load, spread, store, total
 from betatrail.stream.observations import Floats
 
 # The memo.
@@ -51,18 +42,11 @@ def noise_constants(levels: tuple[float, ...]) -> Floats:
     peak_slope = (special.digamma((dof + 1) / 2) - special.digamma(dof / 2) - 1 / dof) / 2
     information = (special.polygamma(1, dof / 2) - special.polygamma(1, (dof + 1) / 2)) / 4
     information -= (dof + 5) / (2 * dof * (dof + 1) * (dof + 3))
-    table: list[Any] = [
-        dof,
-        [student_log_peak(d) for d in dof],
-        peak_slope,
-        1 / (information * dof**2),
-    ]
+    table: list[Any] = [dof, [student_log_peak(d) for d in dof], peak_slope, 1 / (information * dof**2)]
     table += [*(-special.stdtrit(dof, tail) for tail in tails), np.zeros(GRID)]
     gains = 1 / np.array([4, 4, 16, 16, 64, 64, 256, 4096])
     sides = [1, -1, 1, -1, 1, -1, 0, 0]
-    return np.concatenate(
-        [gains, sides, tails, -special.ndtri(tails), [0, 0], *np.transpose(table)]
-    )
+    return np.concatenate([gains, sides, tails, -special.ndtri(tails), [0, 0], *np.transpose(table)])
 
 
 @inline
@@ -72,9 +56,7 @@ def _set_bounds(verdict: Address, level: int, reach: float) -> None:
 
 
 @inline
-def textbook(
-    constants: Address, verdict: Address, error: float, variance: float, dof: float
-) -> None:
+def textbook(constants: Address, verdict: Address, error: float, variance: float, dof: float) -> None:
     """Student's t, with the squared scale `variance`."""
     scale = math.sqrt(variance)
     for level in range(len(LEVELS)):
@@ -86,9 +68,7 @@ def textbook(
 
 
 @inline
-def adapt(
-    constants: Address, memo: Address, verdict: Address, error: float, inflation: float
-) -> bool:
+def adapt(constants: Address, memo: Address, verdict: Address, error: float, inflation: float) -> bool:
     """Give the learned interval and learn from `error`. False if it is too early to give one.
 
     `inflation` is the row's variance in units of the noise's: more than 1 where the coefficients

@@ -8,9 +8,7 @@ from betatrail.stream.kernels.lanes import Address
 
 
 @inline
-def weigh(
-    rivals: int, sums: Address, log_priors: Address, posterior: Address, log_weights: Address
-) -> None:
+def weigh(rivals: int, sums: Address, log_priors: Address, posterior: Address, log_weights: Address) -> None:
     """Write each rival's probability and the deviation of its indicator, and its log probability.
 
     Rivals whose log prior is -inf are ruled out. If all are, the probabilities are NaN.

@@ -15,16 +15,7 @@ from betatrail.stream.learners.river_models import RiverModel
 
 LEARNERS: dict[str, type[Model]] = {
     learner.name: learner
-    for learner in (
-        Regression,
-        Normal,
-        Bernoulli,
-        Categorical,
-        Poisson,
-        Hypotheses,
-        Average,
-        RiverModel,
-    )
+    for learner in (Regression, Normal, Bernoulli, Categorical, Poisson, Hypotheses, Average, RiverModel)
 }
 
 

@@ -65,11 +65,7 @@ def _estimate(space: Workspace, sums: Address) -> None:
 
 @inline
 def _forecast(space: Workspace, row: Address, verdict: Address) -> None:
-    members, weights, log_weights = (
-        space.terms,
-        space.posterior,
-        at(space.posterior, 2 * space.terms),
-    )
+    members, weights, log_weights = (space.terms, space.posterior, at(space.posterior, 2 * space.terms))
     for part in range(FORECAST, PER_MEMBER):
         verdict[part] = 0.0
         for k in range(members):
@@ -95,9 +91,7 @@ class Average(Compiled):
     @model_validator(mode="after")
     def _check_members(self) -> Self:
         if len(outcomes := {member.outcome() for member in self.members.values()}) > 1:
-            raise ValueError(
-                f"members must share one target, not {' and '.join(sorted(outcomes))}."
-            )
+            raise ValueError(f"members must share one target, not {' and '.join(sorted(outcomes))}.")
         if len({member.has_labels for member in self.members.values()}) > 1:
             raise ValueError("members must all forecast labels, or all amounts.")
         if self.prior and self.prior.keys() != self.members.keys():
@@ -195,12 +189,8 @@ class AverageFold(Fold):
 
     def run(self, batch: pa.Table, pieces: Pieces, saved: Ragged) -> Folded:
         own, theirs = self._split(saved)
-        runs: list[Folded] = list(
-            self.map(lambda pair: pair[0].run(batch, pieces, pair[1]), theirs)
-        )
-        learners = np.bincount(
-            np.concatenate([run.positions for run in runs]), minlength=len(batch)
-        )
+        runs: list[Folded] = list(self.map(lambda pair: pair[0].run(batch, pieces, pair[1]), theirs))
+        learners = np.bincount(np.concatenate([run.positions for run in runs]), minlength=len(batch))
         positions = (learners == len(runs)).nonzero()[0]
         picks = [run.positions.searchsorted(positions) for run in runs]
         verdicts = [
@@ -208,9 +198,7 @@ class AverageFold(Fold):
             for run, pick in zip(runs, picks, strict=True)
             for name in VERDICT[:PER_MEMBER]
         ]
-        rows = np.array(
-            [runs[0].rows[TIME][picks[0]], np.ones(len(positions)), verdicts[ACTUAL], *verdicts]
-        )
+        rows = np.array([runs[0].rows[TIME][picks[0]], np.ones(len(positions)), verdicts[ACTUAL], *verdicts])
         out, steps, own = self.engine.run(rows, pieces := pieces.among(positions), own)
 
         estimates = np.full((2 * len(self.terms), len(positions)), np.nan)
@@ -226,9 +214,7 @@ class AverageFold(Fold):
                 estimates[2 * place : 2 * place + 2] = _mix(weights, *paths)
         named = dict(zip(self.shown, out[2 * len(runs) :], strict=True))
         states = Ragged.join([own, *(run.states for run in runs)])
-        return Folded(
-            positions, steps, rows[:FEATURES], estimates, named, pieces, _once(runs), states
-        )
+        return Folded(positions, steps, rows[:FEATURES], estimates, named, pieces, _once(runs), states)
 
     def header(self, saved: Ragged) -> Floats:
         return self.engine.read(self._split(saved)[0]).header
@@ -237,19 +223,14 @@ class AverageFold(Fold):
         own, theirs = self._split(saved)
         rivals = self.model.describe(self.engine.read(own), list(self.model.members))
         weights = np.array([term.belief.mean for term in rivals.terms])
-        beliefs = [
-            {t.name: t.belief for t in member.describe(state).terms} for member, state in theirs
-        ]
+        beliefs = [{t.name: t.belief for t in member.describe(state).terms} for member, state in theirs]
         shared = [
             Term(
                 name,
                 Normal(
                     *map(
                         float,
-                        _mix(
-                            weights,
-                            *np.transpose([(b[name].mean, b[name].deviation) for b in beliefs]),
-                        ),
+                        _mix(weights, *np.transpose([(b[name].mean, b[name].deviation) for b in beliefs])),
                     )
                 ),
             )

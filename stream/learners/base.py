@@ -67,9 +67,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, length: float | str | None) -> Self:
-        return (
-            cls(float(parse_span(length)), True) if isinstance(length, str) else cls(length or 0.0)
-        )
+        return cls(float(parse_span(length)), True) if isinstance(length, str) else cls(length or 0.0)
 
 
 class Sizes(NamedTuple):
@@ -206,11 +204,7 @@ class Learner(Compiled):
 
     @property
     def is_mean_of_outcomes(self) -> bool:
-        is_plain = (
-            {*self.inputs().values(), self.weight} == {"1"}
-            and not self.half_life
-            and not self.window
-        )
+        is_plain = {*self.inputs().values(), self.weight} == {"1"} and not self.half_life and not self.window
         return is_plain and len(self.terms()) == 1 and not self.has_labels
 
     def outcome(self) -> str:

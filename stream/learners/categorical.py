@@ -42,9 +42,7 @@ def _estimate(space: Workspace, sums: Address) -> None:
         alpha = constants[DEFAULT_ALPHA] if memo[1 + k] else math.nan
         alpha = sums[2 + 2 * k] + (constants[ALPHAS + k] if k < constants[NAMED] else alpha)
         space.posterior[2 * k] = alpha / total
-        space.posterior[2 * k + 1] = (
-            math.sqrt(alpha * max(total - alpha, 0.0) / (total + 1)) / total
-        )
+        space.posterior[2 * k + 1] = math.sqrt(alpha * max(total - alpha, 0.0) / (total + 1)) / total
 
 
 @inline
@@ -75,9 +73,7 @@ Label = Annotated[str, BeforeValidator(_as_label)]
 
 class DirichletPrior(Settings):
     alpha: Positive = 1.0  # for each category that `categories` does not weigh itself
-    categories: list[Label] | dict[Label, Positive] = Field(
-        default_factory=list, max_length=MOST_TERMS
-    )
+    categories: list[Label] | dict[Label, Positive] = Field(default_factory=list, max_length=MOST_TERMS)
 
     def named(self) -> dict[str, float]:
         given = self.categories

@@ -181,12 +181,7 @@ class Poisson(Learner):
 
     def constants(self, levels: tuple[float, ...]) -> Floats:
         tails = (1 - np.array(levels)) / 2
-        own = [
-            self.prior.shape,
-            self.prior.rate,
-            self.noise == "adaptive",
-            self.counts_single_events,
-        ]
+        own = [self.prior.shape, self.prior.rate, self.noise == "adaptive", self.counts_single_events]
         return np.concatenate([own, tails, -special.ndtri(tails)])
 
     def objections(self, rows: Floats) -> Iterator[Objection]:
@@ -209,6 +204,4 @@ class Poisson(Learner):
         if self.noise == "adaptive":
             facts["dispersion"] = _dispersion(reading.memo)
         belief = Gamma(shape, rate if rate > 0 else math.nan)
-        return Posterior(
-            [Term("rate", belief, events / exposed if exposed else math.nan)], evidence, facts
-        )
+        return Posterior([Term("rate", belief, events / exposed if exposed else math.nan)], evidence, facts)

@@ -32,13 +32,7 @@ from betatrail.stream.kernels.fold import (
     fill,
 )
 from betatrail.stream.kernels.lanes import LANES, Address, at, load, replace, store
-from betatrail.stream.kernels.noise import (
-    NOISE_CONSTANTS,
-    NOISE_MEMO,
-    adapt,
-    noise_constants,
-    textbook,
-)
+from betatrail.stream.kernels.noise import NOISE_CONSTANTS, NOISE_MEMO, adapt, noise_constants, textbook
 from betatrail.stream.learners.base import Features, Learner, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
@@ -133,9 +127,7 @@ def _estimate(space: Workspace, factor: Address) -> None:
         variance = noise * factors.invert_row(factor, terms, j, inverse, variances)
         is_known = variances[j] > 0
         share = coefficients[j] * factor[SQUARES * stride + j] * coefficients[j]
-        space.posterior[2 * j] = (
-            math.nan if not is_known else coefficients[j] if share >= dust else 0.0
-        )
+        space.posterior[2 * j] = math.nan if not is_known else coefficients[j] if share >= dust else 0.0
         space.posterior[2 * j + 1] = math.sqrt(variance) if is_known else math.nan
 
 
@@ -234,19 +226,11 @@ class Linear(Learner):
         return self.terms()
 
     def sizes(self, terms: int) -> Sizes:
-        return Sizes(
-            NOISE_MEMO, size_of(terms), (INVERSE + terms) * stride_of(terms) + size_of(terms)
-        )
+        return Sizes(NOISE_MEMO, size_of(terms), (INVERSE + terms) * stride_of(terms) + size_of(terms))
 
     def constants(self, levels: tuple[float, ...]) -> Floats:
         prior = self.prior or NormalInverseGamma(precision=0)
-        own = [
-            NOISES.index(self.noise),
-            self.has_intercept,
-            bool(self.prior),
-            prior.shape,
-            prior.scale,
-        ]
+        own = [NOISES.index(self.noise), self.has_intercept, bool(self.prior), prior.shape, prior.scale]
         return np.concatenate([noise_constants(levels), own, prior.per_term(self.terms()).ravel()])
 
     def fit(self, reading: Reading) -> LinearFit:
@@ -254,9 +238,7 @@ class Linear(Learner):
         lines = reading.posterior[: self.sizes(terms).posterior]
         lines = lines.reshape(-1, stride_of(terms))
         is_copied = self.prior or lines[SCALARS, RANK] < terms
-        factor = (
-            lines[INVERSE + terms :] if is_copied else reading.statistic.reshape(-1, lines.shape[1])
-        )
+        factor = lines[INVERSE + terms :] if is_copied else reading.statistic.reshape(-1, lines.shape[1])
         return LinearFit(
             coefficients=reading.posterior[: 2 * terms : 2],
             inverse=np.triu(lines[INVERSE : INVERSE + terms, :terms]),

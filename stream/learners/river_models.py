@@ -46,9 +46,7 @@ def build(step: JsonValue) -> Any:
     """`module.Class`, or `{module.Class: {argument: value}}`, where only River's classes count."""
     from river.base import Base
 
-    [(path, arguments)] = (
-        step.items() if isinstance(step, dict) and len(step) == 1 else [(step, {})]
-    )
+    [(path, arguments)] = step.items() if isinstance(step, dict) and len(step) == 1 else [(step, {})]
     package, _, name = str(path).rpartition(".")
     try:
         is_public = all(part.isidentifier() and part[0] != "_" for part in str(path).split("."))
@@ -56,9 +54,7 @@ def build(step: JsonValue) -> Any:
     except ImportError:
         module = None
     if module is None:
-        raise ValueError(
-            f"River has no {path!r}. Write a step as in linear_model.LogisticRegression."
-        )
+        raise ValueError(f"River has no {path!r}. Write a step as in linear_model.LogisticRegression.")
     classes = {
         exported: value
         for exported, value in vars(module).items()
@@ -98,9 +94,7 @@ class RiverModel(Model):
         if not hasattr(last, "predict_one") and not hasattr(last, "score_one"):
             raise ValueError(f"the pipeline must end in a model, not in {type(last).__name__}.")
         if last._supervised != (self.target is not None):
-            raise ValueError(
-                f"{type(last).__name__} {'needs a' if last._supervised else 'takes no'} target."
-            )
+            raise ValueError(f"{type(last).__name__} {'needs a' if last._supervised else 'takes no'} target.")
         if self.weight != "1" and "w" not in inspect.signature(last.learn_one).parameters:
             raise ValueError(f"{type(last).__name__} takes no weight.")
         return self
@@ -121,9 +115,7 @@ class RiverModel(Model):
     def terms(self) -> list[str]:
         last = self.estimator()[1]
         has_weights = isinstance(getattr(last, "weights", None), dict)
-        amounts = [
-            name for name, formula in self.features.items() if not formula.startswith("text(")
-        ]
+        amounts = [name for name, formula in self.features.items() if not formula.startswith("text(")]
         return ["intercept"] * hasattr(last, "intercept") + amounts if has_weights else []
 
     def outcome(self) -> str:
@@ -186,22 +178,14 @@ class RiverFold(Fold):
                     )
             ends[piece] = *self.live[key].header, key
         learned = (~np.isnan(out[:, 0])).nonzero()[0]
-        (steps,), estimates, verdicts = np.split(
-            out[learned].T.copy(), [1, 1 + 2 * len(self.terms)]
-        )
+        (steps,), estimates, verdicts = np.split(out[learned].T.copy(), [1, 1 + 2 * len(self.terms)])
         named = {name: verdicts[VERDICT.index(name)] for name in self.shown}
         parts = [
             Ragged.end_to_end(part.ravel(), np.full(len(ends), part.shape[1]))
             for part in np.hsplit(ends, [HEADER])
         ]
         return Folded(
-            *(
-                positions[learned],
-                steps.astype(np.int64),
-                rows[:FEATURES, learned],
-                estimates,
-                named,
-            ),
+            *(positions[learned], steps.astype(np.int64), rows[:FEATURES, learned], estimates, named),
             *(kept.among(learned), set_aside, Ragged.join([lagged, *parts])),
         )
 
@@ -211,17 +195,13 @@ class RiverFold(Fold):
 
     def describe(self, saved: Ragged) -> Posterior:
         weights = self._weights(self._live_of(saved))[::2]
-        return Posterior(
-            [Term(n, Normal(w, math.nan)) for n, w in zip(self.terms, weights, strict=True)]
-        )
+        return Posterior([Term(n, Normal(w, math.nan)) for n, w in zip(self.terms, weights, strict=True)])
 
     def predict(self, saved: Ragged, given: Mapping[str, Any], level: float) -> Floats:
         row = self.design.next_row(saved.split(3)[0][0], given)
         for name, value in zip(self.model.features, row[FEATURES:], strict=True):
             if np.isnan(value):
-                raise InputError(
-                    f"The next value of {name} is not known. Give its columns' values."
-                )
+                raise InputError(f"The next value of {name} is not known. Give its columns' values.")
         return self._forecast(self._live_of(saved), self._features(row), math.nan)
 
     @property
@@ -241,15 +221,10 @@ class RiverFold(Fold):
         return bool(actual) if self.is_classifier else actual
 
     def _learn(self, live: _Live, row: Floats) -> list[float]:
-        features, actual = (
-            self._features(row),
-            float(row[TARGET]) if self.model.target else math.nan,
-        )
+        features, actual = (self._features(row), float(row[TARGET]) if self.model.target else math.nan)
         verdict = self._forecast(live, features, actual)
         weighted = {} if self.model.weight == "1" else {"w": float(row[WEIGHT])}
-        live.pipeline.learn_one(
-            features, *[self._class_of(actual)] * bool(self.model.target), **weighted
-        )
+        live.pipeline.learn_one(features, *[self._class_of(actual)] * bool(self.model.target), **weighted)
         if self.model.target:
             loop.score(live.header, verdict)
         else:
@@ -265,33 +240,22 @@ class RiverFold(Fold):
             verdict[FORECAST] = getattr(live.pipeline, ask)(features)
         elif chances := live.pipeline.predict_proba_one(features):
             likeliest = str(max(chances, key=chances.get))
-            verdict[FORECAST] = (
-                label_code(likeliest) if self.model.has_labels else chances.get(True, 0.0)
-            )
+            verdict[FORECAST] = label_code(likeliest) if self.model.has_labels else chances.get(True, 0.0)
             if not math.isnan(actual) and (chance := chances.get(self._class_of(actual), 0.0)) > 0:
                 verdict[LOG_SCORE] = math.log(chance)
         return verdict
 
     def _weights(self, live: _Live) -> list[float]:
         """Each term's weight, and NaN for the standard error that River does not give."""
-        weights = (
-            {"intercept": getattr(live.last, "intercept", 0), **live.last.weights}
-            if self.terms
-            else {}
-        )
+        weights = {"intercept": getattr(live.last, "intercept", 0), **live.last.weights} if self.terms else {}
         return [value for term in self.terms for value in (weights.get(term, math.nan), math.nan)]
 
     def _objections(self, rows: Floats) -> Iterator[Objection]:
         for values, expression, is_text in zip(
             rows[WEIGHT:], self.design.expressions, self.is_text, strict=True
         ):
-            yield from out_of_range(
-                np.minimum(values, LARGEST) if is_text else values, expression.text
-            )
+            yield from out_of_range(np.minimum(values, LARGEST) if is_text else values, expression.text)
         yield rows[WEIGHT] < 0, f"the weight {self.model.weight} is negative"
         if self.is_classifier and not self.model.has_labels:
             advice = f"for more classes, the target is text({self.model.target})"
-            yield (
-                (rows[TARGET] != 0) & (rows[TARGET] != 1),
-                f"{self.model.target} is not 0 or 1; {advice}",
-            )
+            yield ((rows[TARGET] != 0) & (rows[TARGET] != 1), f"{self.model.target} is not 0 or 1; {advice}")

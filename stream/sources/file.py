@@ -15,14 +15,7 @@ from betatrail.stream.errors import InputError
 from betatrail.stream.files import Recording, read_file, read_more
 from betatrail.stream.sources.background import Stopped
 from betatrail.stream.sources.base import Context, Delivery, Gap, Move, Pull, SourceError
-from betatrail.stream.sources.bookmarks import (
-    UNREAD,
-    Bookmark,
-    Entry,
-    list_files,
-    locate,
-    tail_checksum,
-)
+from betatrail.stream.sources.bookmarks import UNREAD, Bookmark, Entry, list_files, locate, tail_checksum
 from betatrail.stream.sources.messages import decode
 from betatrail.stream.sources.settings import FileStream
 

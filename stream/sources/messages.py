@@ -17,9 +17,7 @@ Place = Callable[[int], str]  # names an event by its index
 LONG_INTEGER = r"[:,\[]\s*(\d{20}|-\d{19})"
 
 
-def read_events(
-    records: Sequence[Any], layout: Layout, place: Place
-) -> tuple[list[pa.Table], list[Reject]]:
+def read_events(records: Sequence[Any], layout: Layout, place: Place) -> tuple[list[pa.Table], list[Reject]]:
     """Read decoded events. Bytes stand for an event that was not JSON."""
     if not records:
         return [], []

@@ -23,9 +23,7 @@ LONGEST_RETRY_AFTER = 6 * 3600.0
 class Trigger(Protocol):
     """An APScheduler trigger."""
 
-    def get_next_fire_time(
-        self, previous_fire_time: datetime | None, now: datetime
-    ) -> datetime | None: ...
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None: ...
 
 
 class Computed(BaseTrigger):  # type: ignore[misc]

@@ -97,8 +97,7 @@ class Stream(Layout):
         for prefix, partner in self.join.items():
             if isinstance(partner, str) and self.source != "yahoo":
                 raise ValueError(
-                    f"join.{prefix}: only a Yahoo stream can join a symbol. "
-                    "Write {stream: NAME, key: KEY}."
+                    f"join.{prefix}: only a Yahoo stream can join a symbol. Write {{stream: NAME, key: KEY}}."
                 )
         return self
 

@@ -50,9 +50,7 @@ def pull(stream: SseStream, context: Context) -> Pull:
 def _delivery(events: list[Event], move: Move, stream: SseStream, secrets: Secrets) -> Delivery:
     wanted = [event for event in events if event.data and stream.event in (None, event.kind)]
     batches, rejects = read_messages(
-        [event.data for event in wanted],
-        stream,
-        lambda index: f"event {wanted[index].last_id}".strip(),
+        [event.data for event in wanted], stream, lambda index: f"event {wanted[index].last_id}".strip()
     )
     return Delivery(batches, {CURSOR: move}, secrets.hide_in(rejects))
 

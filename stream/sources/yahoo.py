@@ -86,8 +86,7 @@ class Update:
         interval, start = self.stream.interval, self.stream.start
         if cursor and times.parse_span(cursor["interval"]) != self.stream.span:
             raise SourceError(
-                f"this stream holds {cursor['interval']} bars. "
-                f"Give the stream of {interval} bars a new name."
+                f"this stream holds {cursor['interval']} bars. Give the stream of {interval} bars a new name."
             )
         if cursor and cursor["start"] == start:
             return cursor
@@ -156,9 +155,7 @@ class Update:
         absent = ~np.isin(expected, _times(bars))
         return self._gaps(expected, expected, absent, "no longer served by Yahoo; the bar is kept")
 
-    def _missing_sessions(
-        self, stored: pd.DataFrame, bars: pd.DataFrame, market: Market
-    ) -> Iterator[Gap]:
+    def _missing_sessions(self, stored: pd.DataFrame, bars: pd.DataFrame, market: Market) -> Iterator[Gap]:
         """Sessions without a bar between two that have one. Those after the last bar are lag."""
         known = market.dates(np.union1d(_times(stored), _times(bars)), self.stream.span)
         if len(known):

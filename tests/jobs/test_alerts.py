@@ -128,17 +128,12 @@ def test_change_alerts_keep_their_budget_and_find_a_change(project):
     assert any(key == "3" and DAYS[1200] < time < DAYS[1320] for key, time in raised)
 
 
-@pytest.mark.parametrize(
-    ("learner", "before", "after"), [("bernoulli", 0.05, 0.3), ("poisson", 0.8, 0.2)]
-)
+@pytest.mark.parametrize(("learner", "before", "after"), [("bernoulli", 0.05, 0.3), ("poisson", 0.8, 0.2)])
 def test_change_alerts_on_rates(project, learner, before, after):
     rates = np.where(np.arange(2000) < 1700, before, after)
     y = np.random.default_rng(0).binomial(1 if learner == "bernoulli" else 10, rates)
     raised = alarms(
-        project,
-        pd.DataFrame({"time": DAYS, "who": "k", "y": y}),
-        {"learner": learner, "target": "y"},
-        "50y",
+        project, pd.DataFrame({"time": DAYS, "who": "k", "y": y}), {"learner": learner, "target": "y"}, "50y"
     )
     assert DAYS[1700] < raised[0][1] < DAYS[1800]
 
@@ -146,9 +141,7 @@ def test_change_alerts_on_rates(project, learner, before, after):
 def test_a_new_row_is_judged_wherever_its_id_sorts_it_and_keeps_its_lags(project):
     alert = {"model": "m", "when": "diff(actual, 20) > 50", "notify": "${HOOK}"}
     project.configure(streams={"s": STREAMS["s"] | {"id": "n"}}, models=LATEST, alerts={"a": alert})
-    project.ingest(
-        "s", {"time": DAYS[:1030], "who": "k", "n": [f"m{n}" for n in range(1030)], "y": 1}
-    )
+    project.ingest("s", {"time": DAYS[:1030], "who": "k", "n": [f"m{n}" for n in range(1030)], "y": 1})
     project.push("s", [{"time": DAYS[1029], "who": "k", "n": "a", "y": 99}])
     project.push("s", [{"time": DAYS[1029], "who": "k", "n": "b", "y": 1}])
     assert waiting(project) == [DAYS[1029]]

@@ -11,15 +11,13 @@ from support.models import sample_rows
 
 def drawn(chart, name=None):
     line = next(layer for layer in chart["layer"] if layer["mark"]["type"] == "line")
-    return [row["y"] for row in line["data"]["values"] if row.get("name") == name], line[
-        "encoding"
-    ]["y"]["scale"]["domain"]
+    return [row["y"] for row in line["data"]["values"] if row.get("name") == name], line["encoding"]["y"][
+        "scale"
+    ]["domain"]
 
 
 def by_title(project, *selection):
-    return {
-        chart["title"]["text"]: chart for chart in charts.panels(project.store, "m", *selection)
-    }
+    return {chart["title"]["text"]: chart for chart in charts.panels(project.store, "m", *selection)}
 
 
 @given(seed=st.integers(0, 999), count=st.integers(1, 20_000))
@@ -33,8 +31,7 @@ def test_thinning_keeps_the_ends_and_the_extremes(seed, count):
 
 def test_the_first_wild_estimates_do_not_flatten_the_picture(project):
     project.configure(
-        streams={"s": {"source": "push"}},
-        models={"m": {"target": "dax", "features": {"slope": "lag(dax)"}}},
+        streams={"s": {"source": "push"}}, models={"m": {"target": "dax", "features": {"slope": "lag(dax)"}}}
     )
     project.run("ingest", "s", sample.PRICES)
     found, slopes = by_title(project), project.store.history("m")["slope"]
@@ -63,7 +60,4 @@ def test_a_long_history_is_drawn_from_outlines_and_keeps_its_spike(project, monk
         (drawn(found["intercept"])[0], "intercept"),
     ]:
         assert len(values) < 40
-        assert (
-            pd.Series(values).agg(["min", "max"]).tolist()
-            == history[column].agg(["min", "max"]).tolist()
-        )
+        assert pd.Series(values).agg(["min", "max"]).tolist() == history[column].agg(["min", "max"]).tolist()

@@ -31,25 +31,17 @@ def test_the_published_regression(reference):
 def test_every_export_gives_its_figures(reference):
     for row in pd.read_csv(reference / "files/expected.csv").itertuples():
         rows = read_csv(
-            command(
-                "replay", reference / "files" / row.file, "--target", row.column, "--out", "-"
-            ).stdout
+            command("replay", reference / "files" / row.file, "--target", row.column, "--out", "-").stdout
         )
         rows = rows[rows["key"] == row.key] if isinstance(row.key, str) else rows
-        ends = [
-            (time[:10], value) for time, value in rows.iloc[[0, -1]][["time", "actual"]].to_numpy()
-        ]
+        ends = [(time[:10], value) for time, value in rows.iloc[[0, -1]][["time", "actual"]].to_numpy()]
         assert (len(rows), ends) == (
             row.rows,
             [(row.first_date, row.first_value), (row.last_date, row.last_value)],
         )
         assert rows["intercept"].iloc[-1] == pytest.approx(row.mean, rel=1e-14)
     refusal = command(
-        "replay",
-        reference / "files/broken_comma_is_sep_and_decimal.csv",
-        "--target",
-        "hoch",
-        ok=False,
+        "replay", reference / "files/broken_comma_is_sep_and_decimal.csv", "--target", "hoch", ok=False
     )
     assert "decimal" in refusal.stderr
 
@@ -82,18 +74,12 @@ def test_replay_takes_settings_as_flags_and_standard_input():
     )
     rows = "id,arm,hit\n1,a,yes\n2,a,no\n2,a,yes\n1,b,no\n"
     told = json.loads(command("replay", "-", *flags, "--format", "json", input=rows).stdout)
-    assert [(row["key"], row["n"], row["p"]) for row in told["keys"]] == [
-        ("a", 2, 0.5),
-        ("b", 1, 0.2),
-    ]
+    assert [(row["key"], row["n"], row["p"]) for row in told["keys"]] == [("a", 2, 0.5), ("b", 1, 0.2)]
 
 
 def test_replay_joins_another_file(project):
     prices = pd.read_csv(sample.PRICES)
-    own, other = (
-        project.file(prices[["date", "SMI"]]),
-        project.file(prices[["date", "DAX"]].drop(index=7)),
-    )
+    own, other = (project.file(prices[["date", "SMI"]]), project.file(prices[["date", "DAX"]].drop(index=7)))
     told = project.json(
         "replay", own, "--join", f"index={other}", "--target", "smi", "--feature", "index_dax"
     )
@@ -170,20 +156,14 @@ def test_predict_is_the_next_row_s_forecast(project):
     assert "Give it, as in slope=" in project.run("predict", "m", ok=False).stderr
     x = rows["x"].iloc[-1]
     [by_feature], [by_column], [narrow] = (
-        project.json("predict", "m", *w)
-        for w in ([f"slope={x}"], [f"x={x}"], [f"x={x}", "--level", "0.6"])
+        project.json("predict", "m", *w) for w in ([f"slope={x}"], [f"x={x}"], [f"x={x}", "--level", "0.6"])
     )
     project.ingest("s", rows[-1:])
     names = ["step", "forecast", "forecast_lo", "forecast_hi"]
     assert by_feature == by_column
-    assert [by_feature[name] for name in names] == project.store.history("m")[names].iloc[
-        -1
-    ].tolist()
+    assert [by_feature[name] for name in names] == project.store.history("m")[names].iloc[-1].tolist()
     assert (
-        by_feature["forecast_lo"]
-        < narrow["forecast_lo"]
-        < narrow["forecast_hi"]
-        < by_feature["forecast_hi"]
+        by_feature["forecast_lo"] < narrow["forecast_lo"] < narrow["forecast_hi"] < by_feature["forecast_hi"]
     )
 
 
@@ -192,13 +172,8 @@ def test_compare_ranks_models_on_the_rows_that_they_share(project):
         "s", sample_rows(400)
     )
     told = project.json("compare", "flat", "line")
-    both = pd.merge(
-        *(project.store.history(name) for name in ("line", "flat")), on=["time", "key"]
-    ).dropna()
-    assert [(row["name"], row["n"]) for row in told["ranking"]] == [
-        ("line", len(both)),
-        ("flat", len(both)),
-    ]
+    both = pd.merge(*(project.store.history(name) for name in ("line", "flat")), on=["time", "key"]).dropna()
+    assert [(row["name"], row["n"]) for row in told["ranking"]] == [("line", len(both)), ("flat", len(both))]
     assert told["ranking"][0]["score"] == pytest.approx(both["log_score_x"].mean())
     assert (told["decided"], told["thompson"]) == (True, "line")
     assert "line is best" in project.run("compare", "flat", "line").stdout
@@ -210,21 +185,14 @@ def test_the_two_click_logs(project, reference):
         models={"ctr": {"learner": "bernoulli", "target": "click"}},
     )
     for arm in ("bts", "random"):
-        project.ingest(
-            "s", pd.read_csv(reference / f"events/zozo_clicks_{arm}.csv").assign(arm=arm)
-        )
+        project.ingest("s", pd.read_csv(reference / f"events/zozo_clicks_{arm}.csv").assign(arm=arm))
     told = project.json("compare", "ctr")
-    assert (told["leader"], round(told["ranking"][0]["p_best"], 3), told["decided"]) == (
-        "bts",
-        0.984,
-        False,
-    )
+    assert (told["leader"], round(told["ranking"][0]["p_best"], 3), told["decided"]) == ("bts", 0.984, False)
     assert {project.store.compare("ctr", seed=seed)["thompson"] for seed in (0, 1)} == {"bts"}
 
 
 @pytest.mark.parametrize(
-    "name",
-    [name for name in MODELS if name.endswith("_all") or "_" not in name or "labels" in name],
+    "name", [name for name in MODELS if name.endswith("_all") or "_" not in name or "labels" in name]
 )
 def test_every_learner_can_be_summarised_and_drawn_from_the_first_row_on(project, name):
     rows = sample_rows(150)
@@ -239,9 +207,7 @@ def test_every_learner_can_be_summarised_and_drawn_from_the_first_row_on(project
 
 def test_a_plot_keeps_users_text_as_text(project):
     key = "</script><script>alert(1)</script>"
-    project.configure(streams=EVENTS, models={"m": LINE}).ingest(
-        "s", sample_rows(60, keys=[key, "b"])
-    )
+    project.configure(streams=EVENTS, models={"m": LINE}).ingest("s", sample_rows(60, keys=[key, "b"]))
     for ending in ("svg", "html"):
         project.run("plot", "m", "--key", key, "--out", project.folder / f"m.{ending}")
     assert f"m, {key}" in ElementTree.parse(project.folder / "m.svg").getroot().itertext()
@@ -276,9 +242,7 @@ def test_reading_stored_rows_loads_no_heavy_library(project):
         "    main(words, standalone_mode=False)\n"
         "assert not {'numba', 'pandas', 'pyarrow', 'pydantic', 'scipy'} & set(sys.modules)"
     )
-    subprocess.run(
-        [sys.executable, "-c", script], cwd=project.folder, check=True, capture_output=True
-    )
+    subprocess.run([sys.executable, "-c", script], cwd=project.folder, check=True, capture_output=True)
 
 
 def test_the_naive_forecast_of_a_label_is_right_as_often_as_it_repeats():

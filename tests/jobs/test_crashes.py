@@ -79,27 +79,20 @@ def test_kills_during_ingest_pull_rewind_and_rebuild():
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["file", "http", "sse"])
 def test_a_source_killed_in_mid_stream_learns_every_event_once(project, source):
-    records = json.loads(
-        ROWS[:900].to_json(orient="records", date_format="iso", double_precision=3)
-    )
+    records = json.loads(ROWS[:900].to_json(orient="records", date_format="iso", double_precision=3))
     with FakeFeed() as feed, FakeEvents() as events:
-        where = {
-            "file": {"path": "events.jsonl"},
-            "http": {"url": feed.url},
-            "sse": {"url": events.url},
-        }[source]
+        where = {"file": {"path": "events.jsonl"}, "http": {"url": feed.url}, "sse": {"url": events.url}}[
+            source
+        ]
         project.configure(
-            streams={"s": EVENTS | where | {"source": source, "schedule": "20ms"}},
-            models={"m": LINE},
+            streams={"s": EVENTS | where | {"source": source, "schedule": "20ms"}}, models={"m": LINE}
         ).run("sync")
         (project.folder / "events.jsonl").touch()
 
         def publish():
             for start in range(0, 900, 3):
                 with (project.folder / "events.jsonl").open("a") as file:
-                    file.writelines(
-                        json.dumps(record) + "\n" for record in records[start : start + 3]
-                    )
+                    file.writelines(json.dumps(record) + "\n" for record in records[start : start + 3])
                 feed.serve(records[: start + 3])
                 events.send(*records[start : start + 3])
                 time.sleep(0.02)
@@ -108,9 +101,7 @@ def test_a_source_killed_in_mid_stream_learns_every_event_once(project, source):
             publishing = pool.submit(publish)
             while not publishing.done():
                 daemon, learned = project.start(), steps(project)
-                eventually(
-                    lambda learned=learned: steps(project) > learned + 20 or publishing.done()
-                )
+                eventually(lambda learned=learned: steps(project) > learned + 20 or publishing.done())
                 daemon.stop(signal.SIGKILL)
         project.start()
         eventually(lambda: steps(project) >= 894)
@@ -119,16 +110,12 @@ def test_a_source_killed_in_mid_stream_learns_every_event_once(project, source):
 
 def push_through(project, disturb, seconds):
     """32 clients push, retrying until acknowledged, and two read. `disturb` comes halfway."""
-    project.configure(
-        streams={"s": {"source": "push", "key": "who"}}, models={"m": {"target": "y"}}
-    )
+    project.configure(streams={"s": {"source": "push", "key": "who"}}, models={"m": {"target": "y"}})
     daemons, done, memory = [project.start()], Event(), []
     project.configure(listen=daemons[0].url.removeprefix("http://"))
 
     def client(who):
-        with httpx.Client(
-            base_url=daemons[0].url, timeout=60, trust_env=False, verify=False
-        ) as http:
+        with httpx.Client(base_url=daemons[0].url, timeout=60, trust_env=False, verify=False) as http:
             for sent in count():
                 if done.is_set():
                     return sent
@@ -184,10 +171,7 @@ def test_32_clients_push_for_a_minute_through_a_kill(project):
 @pytest.mark.slow
 def test_the_daemon_carries_on_through_a_database_restart(project, new_postgres):
     restart = need(
-        os.environ.get("BETATRAIL_TEST_POSTGRES_RESTART"),
-        "BETATRAIL_TEST_POSTGRES_RESTART is not set",
+        os.environ.get("BETATRAIL_TEST_POSTGRES_RESTART"), "BETATRAIL_TEST_POSTGRES_RESTART is not set"
     )
     project.location = project.settings["store"] = new_postgres()
-    push_through(
-        project, lambda daemons: subprocess.run(restart, shell=True, check=True), seconds=4
-    )
+    push_through(project, lambda daemons: subprocess.run(restart, shell=True, check=True), seconds=4)

@@ -17,7 +17,7 @@ from support.models import LINE, sample_rows
 from support.project import assert_same_bits, command
 from support.services import eventually
 
-ROWS = sample_rows(3000, keys="abcdefghijkl").round(6)
+ROWS = sample_rows(3000, keys="abcdefghijkl").round({"x": 6, "y": 6})
 RECORDS = json.loads(ROWS.to_json(orient="records", date_format="iso"))
 LAYOUT = {"time": "time", "key": "who"}
 
@@ -33,9 +33,7 @@ def rows_stored(project):
 
 
 def test_an_overtaken_writer_commits_nothing(each_project):
-    project = each_project.configure(
-        streams={"s": {"source": "push", **LAYOUT}}, models={"m": LINE}
-    )
+    project = each_project.configure(streams={"s": {"source": "push", **LAYOUT}}, models={"m": LINE})
     project.push("s", RECORDS[:10], cursors={"part": Move(None, {"offset": 10})})
     with pytest.raises(StaleCursorError):
         project.push("s", RECORDS[:20], cursors={"part": Move(None, {"offset": 20})})
@@ -65,14 +63,9 @@ def test_a_missing_extra_gets_one_line(project, monkeypatch, module, words, extr
 @pytest.mark.slow
 def test_three_kafka_workers_with_one_killed_and_one_frozen(shared):
     with Topic() as topic:
-        quick = {
-            "group.protocol": "classic",
-            "session.timeout.ms": "6000",
-            "heartbeat.interval.ms": "500",
-        }
+        quick = {"group.protocol": "classic", "session.timeout.ms": "6000", "heartbeat.interval.ms": "500"}
         shared.configure(
-            streams={"s": topic.settings(**quick) | LAYOUT | {"schedule": "500ms"}},
-            models={"m": LINE},
+            streams={"s": topic.settings(**quick) | LAYOUT | {"schedule": "500ms"}}, models={"m": LINE}
         ).run("sync")
         workers, waiting = [shared.start() for _ in range(3)], iter(RECORDS)
 
@@ -103,10 +96,7 @@ def test_three_kafka_workers_with_one_killed_and_one_frozen(shared):
         topic.send(b"not JSON")
         send(len(RECORDS))
         eventually(
-            lambda: (
-                rows_stored(shared) >= len(RECORDS)
-                and shared.store.status()["streams"][0]["set_aside"]
-            ),
+            lambda: rows_stored(shared) >= len(RECORDS) and shared.store.status()["streams"][0]["set_aside"],
             120,
         )
         assert [worker.stop() for worker in workers[1:]] == [0, 0]
@@ -119,8 +109,7 @@ def test_with_two_daemons_each_pull_happens_once_and_either_answers(shared):
     with FakeFeed() as feed:
         feed.serve(RECORDS[:100])
         shared.configure(
-            streams={"s": {"source": "http", "url": feed.url, "schedule": "1s", **LAYOUT}},
-            models={"m": LINE},
+            streams={"s": {"source": "http", "url": feed.url, "schedule": "1s", **LAYOUT}}, models={"m": LINE}
         )
         daemons = [shared.start() for _ in range(2)]
         eventually(lambda: all(daemon.url for daemon in daemons) and len(feed.requests) > 2)
@@ -138,9 +127,7 @@ def test_with_two_daemons_each_pull_happens_once_and_either_answers(shared):
 def scheduler():
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
         yield cluster.scheduler_address
 
 
@@ -157,9 +144,7 @@ def test_dask_gives_the_same_bytes(project, scheduler, monkeypatch, name):
     monkeypatch.setattr("betatrail.jobs.replay_inputs.BATCH_CELLS", 20_000)
     words = ["replay", project.file(ROWS), "--key", "who", *MODELS[name]]
     for more in (["--out", "-"], ["--only", "c"]):
-        assert (
-            command(*words, *more, "--scheduler", scheduler).output == command(*words, *more).output
-        )
+        assert command(*words, *more, "--scheduler", scheduler).output == command(*words, *more).output
 
 
 @pytest.mark.slow

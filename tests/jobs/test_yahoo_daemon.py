@@ -56,8 +56,7 @@ def returns(project, **query):
 def test_the_repository_s_config_learns_each_bar_once_across_a_restart(project, yahoo):
     written = ConfigFile(Path(__file__).parents[2] / "config.yaml").written
     project.configure(
-        streams={"dax": written["streams"]["dax"] | {"base_url": yahoo.url}},
-        models=written["models"],
+        streams={"dax": written["streams"]["dax"] | {"base_url": yahoo.url}}, models=written["models"]
     )
     for count, how in [(200, signal.SIGTERM), (300, signal.SIGINT)]:
         yahoo.set_bars(DAX, CLOSES[:count].to_dict())
@@ -67,9 +66,7 @@ def test_the_repository_s_config_learns_each_bar_once_across_a_restart(project, 
     assert project.store.status()["streams"][0]["rows"] == 300
     for name, settings in written["models"].items():
         expected = replay(CLOSES.rename("adj_close").reset_index(), **settings)
-        assert_same_bits(
-            project.store.history(name).drop(columns="key"), expected.drop(columns="key")
-        )
+        assert_same_bits(project.store.history(name).drop(columns="key"), expected.drop(columns="key"))
 
 
 def test_plain_sqlite3_reads_the_view_while_the_daemon_writes(project, yahoo):
@@ -158,10 +155,7 @@ def test_close_keeps_its_meaning_and_a_missing_column_is_an_error(project, yahoo
 def test_a_bar_shows_its_trading_date_in_any_zone(project, yahoo, zone):
     yahoo.set_bars(DAX, {"2025-03-03 00:00": 100})
     assert (
-        follow(project, yahoo, {"target": "close"})
-        .start("run", "--once", env={"TZ": zone})
-        .popen.wait()
-        == 0
+        follow(project, yahoo, {"target": "close"}).start("run", "--once", env={"TZ": zone}).popen.wait() == 0
     )
     assert project.json("history", "m")[0]["time"] == "2025-03-03"
 
@@ -169,9 +163,7 @@ def test_a_bar_shows_its_trading_date_in_any_zone(project, yahoo, zone):
 def test_one_late_run_gets_every_missed_bar(project, yahoo, clock):
     yahoo.set_bars(DAX, {f"2025-03-{day:02}": 100 + day for day in (3, 4, 5, 6, 7, 10, 11)})
     puller = Puller(
-        follow(project, yahoo, {"target": "close"}, schedule="0 18 * * 1-5").advancer,
-        "dax",
-        Event(),
+        follow(project, yahoo, {"target": "close"}, schedule="0 18 * * 1-5").advancer, "dax", Event()
     )
     for moment, bars in [("2025-03-03 18:07", 1), ("2025-03-11 18:07", 7)]:
         clock(moment)
@@ -181,19 +173,13 @@ def test_one_late_run_gets_every_missed_bar(project, yahoo, clock):
 
 @pytest.mark.slow
 def test_a_year_with_holidays_clock_changes_a_split_outages_and_restarts(project, yahoo, clock):
-    days = exchange_calendars.get_calendar(
-        "XETR", start="2023-12-01", end="2025-01-31"
-    ).sessions_in_range("2023-12-01", "2024-12-31")
+    days = exchange_calendars.get_calendar("XETR", start="2023-12-01", end="2025-01-31").sessions_in_range(
+        "2023-12-01", "2024-12-31"
+    )
     chance, split = random.Random(0), pd.Timestamp("2024-06-10")
     walks = np.exp(np.random.default_rng(0).normal(0, 0.01, (len(days), 2)).cumsum(axis=0))
-    final = pd.DataFrame(
-        (walks * [100, 16_000]).round(2), days.strftime("%Y-%m-%d"), ["SAP.DE", DAX]
-    )
-    model = {
-        "target": "logret(adj_close)",
-        "features": {"beta": "logret(dax_adj_close)"},
-        "half_life": 60,
-    }
+    final = pd.DataFrame((walks * [100, 16_000]).round(2), days.strftime("%Y-%m-%d"), ["SAP.DE", DAX])
+    model = {"target": "logret(adj_close)", "features": {"beta": "logret(dax_adj_close)"}, "half_life": 60}
     follow(project, yahoo, model, symbols=["SAP.DE"], join={"dax": DAX})
 
     moment, outages = pd.Timestamp("2024-01-02 12:00", tz="Europe/Berlin"), 0
@@ -213,9 +199,7 @@ def test_a_year_with_holidays_clock_changes_a_split_outages_and_restarts(project
             outages += 1
         wait = puller.attempt()
         due = puller.trigger.get_next_fire_time(None, moment.to_pydatetime())
-        moment = (
-            moment + timedelta(seconds=wait) if wait else pd.Timestamp(due).tz_convert(moment.tz)
-        )
+        moment = moment + timedelta(seconds=wait) if wait else pd.Timestamp(due).tz_convert(moment.tz)
         if chance.random() < 0.04:
             moment += timedelta(days=chance.uniform(0, 9))
             puller = Puller(project.configure().advancer, "dax", Event())
@@ -226,12 +210,10 @@ def test_a_year_with_holidays_clock_changes_a_split_outages_and_restarts(project
     puller.attempt()
 
     expected = replay(
-        final.set_axis(["adj_close", "dax_adj_close"], axis=1).rename_axis("date").reset_index(),
-        **model,
+        final.set_axis(["adj_close", "dax_adj_close"], axis=1).rename_axis("date").reset_index(), **model
     )
     assert_same_bits(
-        project.store.history("m", known_at="2025-02-01").drop(columns="key"),
-        expected.drop(columns="key"),
+        project.store.history("m", known_at="2025-02-01").drop(columns="key"), expected.drop(columns="key")
     )
     assert_same_bits(project.store.history("m").drop(columns="key"), expected.drop(columns="key"))
     assert outages > 5

@@ -13,9 +13,7 @@ from support.release_store import RELEASED, answers
 @pytest.mark.parametrize("release", ["0.1.0"])
 def test_a_released_store(project, release):
     notes = json.loads((RELEASED / f"{release}.json").read_text())
-    Path(project.location).write_bytes(
-        lzma.decompress((RELEASED / f"{release}.db.xz").read_bytes())
-    )
+    Path(project.location).write_bytes(lzma.decompress((RELEASED / f"{release}.db.xz").read_bytes()))
     assert not project.configure(**notes["config"]).run("sync").stderr  # nothing is rebuilt
     assert answers(project, notes["known_at"]) == notes["answers"]
     project.run("verify")

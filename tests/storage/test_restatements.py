@@ -23,16 +23,13 @@ def numbered(each_project):
 
 def assert_folds(project, rows, **query):
     assert_same_bits(
-        project.store.history("m", **query),
-        replay(rows, key="who", **project.settings["models"]["m"]),
+        project.store.history("m", **query), replay(rows, key="who", **project.settings["models"]["m"])
     )
 
 
 def test_yahoo_s_restatement_of_the_dax(each_project, reference):
     lecture = reference / "dax/lecture_window_2003-08-18_2017-04-21.csv"
-    header, *lines = (
-        (reference / "dax/gdaxi_1987_2017-07-31_web.csv").read_text().splitlines(keepends=True)
-    )
+    header, *lines = (reference / "dax/gdaxi_1987_2017-07-31_web.csv").read_text().splitlines(keepends=True)
     later = each_project.file(
         header + "".join(line for line in lines if "2003-08-18" <= line[:10] <= "2017-04-21")
     )
@@ -63,9 +60,11 @@ def test_a_correction_a_late_row_and_a_retraction_heal_the_history(numbered):
     assert told == f"s: 1 accepted, {len(ROWS) - 3:,} duplicate, 1 corrected, 1 retracted.\n"
     assert_folds(numbered, truth)
     assert_folds(numbered, first, known_at=then)
-    assert numbered.store.history("m", revisions=True)[
-        ["late", "corrected", "retracted"]
-    ].sum().tolist() == [1, 1, 1]
+    assert numbered.store.history("m", revisions=True)[["late", "corrected", "retracted"]].sum().tolist() == [
+        1,
+        1,
+        1,
+    ]
     numbered.run("verify")
 
 
@@ -80,9 +79,7 @@ def test_a_correction_may_move_a_row_in_time(numbered):
 def test_a_rewind_folds_only_its_own_key_from_the_last_checkpoint(numbered, monkeypatch):
     numbered.ingest("s", ROWS)
     folded, follow = [], Follower.follow
-    monkeypatch.setattr(
-        Follower, "follow", lambda self, batch: folded.append(batch) or follow(self, batch)
-    )
+    monkeypatch.setattr(Follower, "follow", lambda self, batch: folded.append(batch) or follow(self, batch))
     numbered.ingest("s", ROWS.query("who == 'a'")[-3:-2].assign(y=5.0))
     assert [(len(batch), batch["_key"].unique().to_pylist()) for batch in folded] == [
         ((ROWS["who"] == "a").sum() % SPACING, ["a"])
@@ -111,15 +108,11 @@ def test_without_ids_a_file_adds_only_the_rows_not_yet_taken(each_project):
 
 @pytest.mark.parametrize("stream", [{}, {"id": "n"}])
 def test_rows_without_times_keep_their_order_and_are_taken_once(each_project, stream):
-    project = each_project.configure(
-        streams={"s": {"source": "push", **stream}}, models={"m": MEAN}
-    )
+    project = each_project.configure(streams={"s": {"source": "push", **stream}}, models={"m": MEAN})
     project.ingest("s", {"n": [9, 3, 5], "y": [1, 1, 2]})
     project.ingest("s", {"n": [9, 3, 5, 1], "y": [1, 1, 2, 7]})
     project.ingest("s", {"n": [3], "y": [4]})
-    assert project.store.history("m")["actual"].tolist() == (
-        [1, 4, 2, 7] if stream else [1, 1, 2, 7, 4]
-    )
+    assert project.store.history("m")["actual"].tolist() == ([1, 4, 2, 7] if stream else [1, 1, 2, 7, 4])
 
 
 @pytest.mark.parametrize("spoiled", ["2024-01-02,oops", "2024-01-02,inf", "sometime,2"])
@@ -183,16 +176,7 @@ def test_a_reader_sees_the_old_history_or_the_new(numbered):
         read = lambda: scope.connection.exec_driver_sql('SELECT sum(actual) FROM "m"').scalar()  # noqa: E731
         before = read()
         numbered.push(
-            "s",
-            [
-                {
-                    "time": ROWS["time"][50].isoformat(),
-                    "who": "a",
-                    "number": "late",
-                    "x": 0,
-                    "y": 1e6,
-                }
-            ],
+            "s", [{"time": ROWS["time"][50].isoformat(), "who": "a", "number": "late", "x": 0, "y": 1e6}]
         )
         assert read() == before
     assert numbered.store.history("m")["actual"].sum() == pytest.approx(before + 1e6)
@@ -219,9 +203,7 @@ def test_a_join_follows_both_streams(each_project):
         each_project.configure(streams=streams, models={"m": beta}),
         pd.bdate_range("2025-03-03", periods=4),
     )
-    project.ingest(
-        "shares", {"date": days[[0, 2, 3]], "ticker": "A", "close": [50, 52.02, 50.9796]}
-    )
+    project.ingest("shares", {"date": days[[0, 2, 3]], "ticker": "A", "close": [50, 52.02, 50.9796]})
     project.ingest("index", {"date": days, "close": [100, 102, 104.04, 101.9592]})
     assert project.store.history("m")["beta"].tolist() == pytest.approx([1, 1])
     project.ingest("shares", {"date": days[[1]], "ticker": "A", "close": [51]})
@@ -236,9 +218,7 @@ def test_a_join_follows_both_streams(each_project):
 
 
 def test_a_long_window_rewinds_past_checkpoints_that_keep_no_state(numbered):
-    numbered.configure(models={"m": LINE | {"window": 2000}}).ingest(
-        "s", rows := ROWS.assign(who="a")
-    )
+    numbered.configure(models={"m": LINE | {"window": 2000}}).ingest("s", rows := ROWS.assign(who="a"))
     rows.loc[3500, "y"] = np.pi
     numbered.ingest("s", rows[3500:3501])
     assert_folds(numbered, rows)
@@ -254,9 +234,7 @@ def test_the_last_line_with_an_id_counts_wherever_it_moves_the_row(numbered, day
         "s: 3 accepted, 1 duplicate.\n",
         "s: 4 duplicate.\n",
     ]
-    assert numbered.store.history("m")["actual"].tolist() == (
-        [30, 1, 2] if day == 1 else [1, 2, 30]
-    )
+    assert numbered.store.history("m")["actual"].tolist() == ([30, 1, 2] if day == 1 else [1, 2, 30])
 
 
 def test_sharing_a_commit_does_not_change_what_a_bad_correction_does(numbered):
@@ -269,9 +247,7 @@ def test_a_tie_whose_id_sorts_last_does_not_rewind(numbered, monkeypatch):
     row = {"time": "2024-01-01", "who": "k", "y": 1}
     numbered.configure(models={"m": MEAN}).push("s", [row | {"number": n} for n in range(10)])
     folded, follow = [], Follower.follow
-    monkeypatch.setattr(
-        Follower, "follow", lambda self, b: folded.append(len(b)) or follow(self, b)
-    )
+    monkeypatch.setattr(Follower, "follow", lambda self, b: folded.append(len(b)) or follow(self, b))
     for number in (10, "a", 11):
         numbered.push("s", [row | {"number": number}])
     assert folded == [1, 1, 13]

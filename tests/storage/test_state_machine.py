@@ -42,9 +42,7 @@ class Machine(RuleBasedStateMachine):
         self.project, self.truth, self.seen, self.hours, self.ids = project, {}, [], 0, count()
         self.choices = [settings for name, settings in MODELS.items() if name.startswith(family)]
         self.choices.append(self.choices[0] | {"record_every": 2})
-        project.configure(
-            streams={"s": {"source": "push", "time": "time", "key": "who", "id": "id"}}
-        )
+        project.configure(streams={"s": {"source": "push", "time": "time", "key": "who", "id": "id"}})
 
     def teardown(self):
         with self.project:
@@ -73,11 +71,7 @@ class Machine(RuleBasedStateMachine):
         self.change_the_model(choice)
         self.append([(1, "a", values | {"x": float(n % 3)}) for n, values in enumerate(rows)])
 
-    @rule(
-        rows=st.lists(
-            st.tuples(st.integers(0, 3), st.sampled_from("ab"), cells), min_size=1, max_size=6
-        )
-    )
+    @rule(rows=st.lists(st.tuples(st.integers(0, 3), st.sampled_from("ab"), cells), min_size=1, max_size=6))
     def append(self, rows):
         made = []
         for wait, who, values in rows:
@@ -97,26 +91,16 @@ class Machine(RuleBasedStateMachine):
     def correct(self, data, values, shift):
         row = self.pick(data)
         self.send(
-            [
-                row
-                | values
-                | {"time": (pd.Timestamp(row["time"]) + pd.Timedelta(hours=shift)).isoformat()}
-            ]
+            [row | values | {"time": (pd.Timestamp(row["time"]) + pd.Timedelta(hours=shift)).isoformat()}]
         )
 
     @precondition(lambda self: len(self.truth) > 4)
     @rule(data=st.data())
     def retract(self, data):
         gone = self.pick(data)
-        if others := [
-            row for row in self.truth.values() if row["who"] == gone["who"] and row is not gone
-        ]:
+        if others := [row for row in self.truth.values() if row["who"] == gone["who"] and row is not gone]:
             self.project.push("s", others, replace=True)
-            if (
-                min(row["time"] for row in others)
-                <= gone["time"]
-                <= max(row["time"] for row in others)
-            ):
+            if min(row["time"] for row in others) <= gone["time"] <= max(row["time"] for row in others):
                 del self.truth[gone["who"], gone["id"]]
 
     @rule(choice=st.integers(0, 99))
@@ -134,9 +118,7 @@ class Machine(RuleBasedStateMachine):
         try:
             assert_same_bits(
                 history,
-                replay(pd.DataFrame(self.truth.values()), key="who", id="id", **self.model).pipe(
-                    _met
-                ),
+                replay(pd.DataFrame(self.truth.values()), key="who", id="id", **self.model).pipe(_met),
             )
         except InputError as error:
             assert ("No row could be learned" in str(error), len(history)) == (True, 0)

@@ -48,9 +48,7 @@ def test_the_view_is_the_history(each_project, times):
     project = each_project.configure(streams=STREAMS, models={"m": {"target": "y"}})
     project.ingest("s", {"time": times, "who": "a", "y": [0.1, 1 / 3]})
     printed = read_csv(project.run("history", "m", "--format", "csv").stdout)
-    assert_same_bits(
-        view(project, "m").dropna(axis=1, how="all"), printed.dropna(axis=1, how="all")
-    )
+    assert_same_bits(view(project, "m").dropna(axis=1, how="all"), printed.dropna(axis=1, how="all"))
     assert (
         pd.to_datetime(printed["time"], utc=True).tolist()
         == pd.to_datetime(times, utc=True, format="ISO8601").tolist()
@@ -58,20 +56,9 @@ def test_the_view_is_the_history(each_project, times):
 
 
 def test_users_text_stays_text_in_sql(each_project):
-    labels = [
-        'a"; DROP TABLE bt_keys; --',
-        "100%",
-        ":name",
-        "%(x)s",
-        "KEY",
-        "é" * 80,
-        "é" * 81,
-        "?",
-    ]
+    labels = ['a"; DROP TABLE bt_keys; --', "100%", ":name", "%(x)s", "KEY", "é" * 80, "é" * 81, "?"]
     project = each_project.configure(streams=STREAMS, models={"select": LEARNERS["categorical"]})
-    project.push(
-        "s", [{"time": "2024-01-01", "who": "x'--", "colour": label, 'a"b': 1} for label in labels]
-    )
+    project.push("s", [{"time": "2024-01-01", "who": "x'--", "colour": label, 'a"b': 1} for label in labels])
     history = project.store.history("select", "x'--")
     assert history["actual"].tolist() == labels
     assert view(project, "select").columns.tolist() == history.columns.tolist()
@@ -84,9 +71,7 @@ def test_history_selects_by_key_time_and_step(filled):
     )
     for clock in (None, now()):
         assert_same_bits(
-            filled.store.history(
-                "m", "b", start="2024-02-10", end="2024-03-14", every=7, known_at=clock
-            ),
+            filled.store.history("m", "b", start="2024-02-10", end="2024-03-14", every=7, known_at=clock),
             expected,
         )
         assert (
@@ -132,9 +117,7 @@ def test_what_identifies_a_row_cannot_change(filled):
 
 def test_an_idea_is_tried_on_the_stored_rows_without_touching_the_store(filled):
     before = filled.store.status()["models"]
-    tried = filled.run(
-        "replay", "--stream", "s", "--target", "y", "--window", "9", "--out", "-"
-    ).stdout
+    tried = filled.run("replay", "--stream", "s", "--target", "y", "--window", "9", "--out", "-").stdout
     assert (
         read_csv(tried)["intercept"].tolist()
         == replay(ROWS, key="who", target="y", window=9)["intercept"].tolist()
@@ -143,28 +126,20 @@ def test_an_idea_is_tried_on_the_stored_rows_without_touching_the_store(filled):
 
 
 def test_bad_rows_are_kept_aside_with_their_reasons(each_project):
-    project = each_project.configure(
-        streams={"s": {"source": "push"}}, models={"m": {"target": "log(y)"}}
-    )
+    project = each_project.configure(streams={"s": {"source": "push"}}, models={"m": {"target": "log(y)"}})
     result = project.ingest(
         "s", "date,y\n2024-01-01,1\n2024-01-02,inf\nnever,1\n2024-01-04,0\n2024-01-05,1\n"
     )
     assert result.stdout == "s: 2 accepted, 3 set aside.\n"
-    assert all(
-        text in result.stderr for text in ("y is not finite", "log(y) is not finite", "line 4")
-    )
+    assert all(text in result.stderr for text in ("y is not finite", "log(y) is not finite", "line 4"))
     status = project.json("status")
     assert status["models"][0]["reasons"] == {"y is not finite": 1, "log(y) is not finite": 1}
     assert "never" in status["streams"][0]["latest_set_aside"][0]["content"]
 
 
 def test_a_row_that_does_not_fit_the_stream_does_not_stop_it(each_project):
-    project = each_project.configure(
-        streams={"s": {"source": "push"}}, models={"m": {"target": "y"}}
-    )
-    report = project.push(
-        "s", [{"time": "2024-01-01", "y": 1}, {"y": 2}, {"time": "2024-01-02", "y": 3}]
-    )
+    project = each_project.configure(streams={"s": {"source": "push"}}, models={"m": {"target": "y"}})
+    report = project.push("s", [{"time": "2024-01-01", "y": 1}, {"y": 2}, {"time": "2024-01-02", "y": 3}])
     assert (report.counts["accepted"], report.row_reasons) == (
         2,
         {1: "it has no time, and the stream's rows do"},
@@ -172,9 +147,7 @@ def test_a_row_that_does_not_fit_the_stream_does_not_stop_it(each_project):
 
 
 def test_a_model_that_lacks_its_column_does_not_stop_the_others(each_project):
-    project = each_project.configure(
-        streams=STREAMS, models={"typo": {"target": "counts"}, "m": LINE}
-    )
+    project = each_project.configure(streams=STREAMS, models={"typo": {"target": "counts"}, "m": LINE})
     assert "Did you mean 'count'" in project.ingest("s", ROWS[:20], ok=False).stderr
     assert len(project.store.history("m")) == 14
 
@@ -233,12 +206,7 @@ def restate(project):
 
 
 def assert_same_store(ours, theirs, then):
-    for model, query in [
-        ("m", {}),
-        ("c", {}),
-        ("m", {"known_at": then}),
-        ("m", {"revisions": True}),
-    ]:
+    for model, query in [("m", {}), ("c", {}), ("m", {"known_at": then}), ("m", {"revisions": True})]:
         assert_same_bits(ours.history(model, **query), theirs.history(model, **query))
 
 
@@ -266,10 +234,7 @@ def test_a_copy_in_postgres_keeps_both_clocks_and_carries_on(project, new_postgr
     ("script", "message"),
     [
         ("CREATE TABLE notes (text)", "not a betatrail store"),
-        (
-            "CREATE TABLE bt_format (version_num); INSERT INTO bt_format VALUES ('99')",
-            "newer betatrail",
-        ),
+        ("CREATE TABLE bt_format (version_num); INSERT INTO bt_format VALUES ('99')", "newer betatrail"),
         (None, "not a betatrail store"),
     ],
 )
@@ -337,9 +302,7 @@ def test_blanking_a_row_is_counted_as_the_correction_that_it_is(each_project):
 @pytest.mark.parametrize("place", range(5))
 @pytest.mark.parametrize("value", [1e9, -1, np.nan])
 def test_a_damaged_state_is_an_error_and_not_a_crash(project, place, value):
-    project.configure(streams=STREAMS, models={"m": {"target": "y", "window": 5}}).ingest(
-        "s", ROWS[:30]
-    )
+    project.configure(streams=STREAMS, models={"m": {"target": "y", "window": 5}}).ingest("s", ROWS[:30])
     with project.store.database.writing() as transaction:
         state = np.frombuffer(transaction.connection.scalar(sa.select(schema.heads.c.state))).copy()
         state[place] = value

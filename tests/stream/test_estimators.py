@@ -26,10 +26,7 @@ def test_river_s_own_checks(model):
 
 def test_it_works_in_a_pipeline_under_progressive_validation():
     pipeline = preprocessing.StandardScaler() | RLS(half_life=20, prior={"precision": 0.01})
-    assert (
-        evaluate.progressive_val_score(datasets.TrumpApproval(), pipeline, metrics.MAE()).get()
-        < 0.6
-    )
+    assert evaluate.progressive_val_score(datasets.TrumpApproval(), pipeline, metrics.MAE()).get() < 0.6
 
 
 @pytest.mark.parametrize("memory", [{}, {"window": 30}])
@@ -55,8 +52,7 @@ def test_keys_are_learned_apart_on_any_number_of_threads():
 
 
 @pytest.mark.parametrize(
-    ("kind", "column"),
-    [(Bernoulli, "hit"), (Categorical, "colour"), (Normal, "y"), (Poisson, "count")],
+    ("kind", "column"), [(Bernoulli, "hit"), (Categorical, "colour"), (Normal, "y"), (Poisson, "count")]
 )
 def test_single_rows_pickling_and_batches_agree(kind, column):
     model = kind(half_life=40)

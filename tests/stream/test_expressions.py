@@ -60,9 +60,7 @@ def test_a_tiny_return_keeps_its_digits(old, change):
     new = old * (1 + change)
     with mpmath.workdps(50):
         exact = float(mpmath.log(mpmath.mpf(new) / old))
-    assert values("logret(x)", pd.DataFrame({"x": [old, new]})) == pytest.approx(
-        [exact], rel=5e-16, abs=0
-    )
+    assert values("logret(x)", pd.DataFrame({"x": [old, new]})) == pytest.approx([exact], rel=5e-16, abs=0)
 
 
 @pytest.mark.parametrize(

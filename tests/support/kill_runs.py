@@ -23,9 +23,7 @@ from support.models import LINE, sample_rows
 from support.project import Project, assert_same_bits
 
 ROWS = sample_rows(30_000).rename_axis("n").reset_index()
-BARS = pd.Series(
-    100 + ROWS["x"][:4000].to_numpy(), pd.bdate_range("2005-01-03", periods=4000).strftime("%F")
-)
+BARS = pd.Series(100 + ROWS["x"][:4000].to_numpy(), pd.bdate_range("2005-01-03", periods=4000).strftime("%F"))
 CHANGED = ROWS.assign(y=ROWS["y"].mask(ROWS["n"] == 2000, 77.0))
 KINDS = ("ingest", "pull", "rewind", "rebuild")
 BAR_MODEL = {"target": "logret(close)"}
@@ -43,9 +41,7 @@ def _run(words, ready):
 
 def _attempt(words, seconds):
     """Whether the command ended before it was killed, and how long it ran."""
-    process = PROCESSES.Process(
-        target=_run, args=(list(map(str, words)), ready := PROCESSES.Event())
-    )
+    process = PROCESSES.Process(target=_run, args=(list(map(str, words)), ready := PROCESSES.Event()))
     process.start()
     assert ready.wait(120)
     began = time.monotonic()
@@ -64,9 +60,7 @@ def _prepare(project, kind, yahoo):
         project.configure(streams={"s": stream}, models={"m": BAR_MODEL}).run("run", "--once")
         yahoo.set_bars("X", BARS.to_dict())
         return ["run", "--once"], replay(
-            pd.DataFrame({"date": BARS.index, "close": BARS.values, "who": "X"}),
-            key="who",
-            **BAR_MODEL,
+            pd.DataFrame({"date": BARS.index, "close": BARS.values, "who": "X"}), key="who", **BAR_MODEL
         )
     stream = {"source": "push", "time": "time", "key": "who", "id": "n"}
     project.configure(streams={"s": stream}, models={"m": LINE}).ingest(

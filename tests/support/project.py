@@ -44,10 +44,7 @@ def read_csv(text):
 
 def assert_same_bits(ours, theirs):
     pd.testing.assert_frame_equal(
-        ours.reset_index(drop=True),
-        theirs.reset_index(drop=True),
-        check_exact=True,
-        check_dtype=False,
+        ours.reset_index(drop=True), theirs.reset_index(drop=True), check_exact=True, check_dtype=False
     )
 
 
@@ -128,9 +125,7 @@ class Process:
 
     @cached_property
     def http(self):
-        return self.project.enter_context(
-            httpx.Client(base_url=self.url, timeout=60, trust_env=False)
-        )
+        return self.project.enter_context(httpx.Client(base_url=self.url, timeout=60, trust_env=False))
 
     def stop(self, how=signal.SIGTERM):
         self.popen.send_signal(how)

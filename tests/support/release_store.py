@@ -28,7 +28,7 @@ def answers(project, known_at):
 
 def make(project):
     streams = {"s": {"source": "push", "time": "time", "key": "who", "id": "n"}}
-    rows = sample_rows(1150, keys="a" * 15 + "b").round(3).rename_axis("n").reset_index()
+    rows = sample_rows(1150, keys="a" * 15 + "b").round({"x": 3, "y": 3}).rename_axis("n").reset_index()
     project.configure(streams=streams, models={"rls": LINE}).ingest("s", rows)
     known_at = now()
     models = {name: MODELS[name] | {"record_every": 100} for name in NAMES}
@@ -38,9 +38,7 @@ def make(project):
     config = {name: project.settings[name] for name in ("streams", "models")}
     notes = {"config": config, "known_at": known_at, "answers": answers(project, known_at)}
     name = version("betatrail")
-    (RELEASED / f"{name}.db.xz").write_bytes(
-        lzma.compress((project.folder / "kept.db").read_bytes())
-    )
+    (RELEASED / f"{name}.db.xz").write_bytes(lzma.compress((project.folder / "kept.db").read_bytes()))
     (RELEASED / f"{name}.json").write_text(json.dumps(notes) + "\n")
 
 

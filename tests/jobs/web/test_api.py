@@ -38,13 +38,7 @@ def click(arm, number, value=1):
 def test_a_push_is_learned_when_it_is_answered_and_its_rows_are_counted(served, http):
     assert http.post(CLICKS, json=click("a", 1)).json() == NOTHING | {"accepted": 1}
     assert served.store.history("ctr", "a")["p"].tolist() == [2 / 3]
-    events = [
-        click("a", 1),
-        click("a", 2),
-        click("a", 2, "no"),
-        click("a", 3, "maybe"),
-        {"arm": "a"},
-    ]
+    events = [click("a", 1), click("a", 2), click("a", 2, "no"), click("a", 3, "maybe"), {"arm": "a"}]
     reply = http.post(CLICKS, content="\n".join([*map(json.dumps, events), "{oops"])).json()
     assert [reason["event"] for reason in reply.pop("reasons")] == [3, 4, 5]
     assert reply == NOTHING | {"accepted": 1, "duplicate": 1, "corrected": 1, "set_aside": 3}
@@ -54,9 +48,7 @@ def test_a_push_is_learned_when_it_is_answered_and_its_rows_are_counted(served, 
 def test_a_retry_with_the_same_idempotency_key_adds_nothing(served, http):
     def post(y, key):
         return http.post(
-            "/api/streams/plain/events",
-            json={"y": y},
-            headers={"Idempotency-Key": key} if key else {},
+            "/api/streams/plain/events", json={"y": y}, headers={"Idempotency-Key": key} if key else {}
         )
 
     replies = [post(1, "one"), post(1, "one"), post(1, None), post(1, None)]
@@ -69,17 +61,12 @@ def test_concurrent_pushes_share_commits_and_each_gets_its_own_answer(served, ht
     def commits():
         families = text_string_to_metric_families(http.get("/metrics").text)
         return next(
-            s.value
-            for f in families
-            for s in f.samples
-            if s.name == "betatrail_commit_seconds_count"
+            s.value for f in families for s in f.samples if s.name == "betatrail_commit_seconds_count"
         )
 
     before = commits()
     with ThreadPoolExecutor(32) as pool:
-        replies = list(
-            pool.map(lambda n: http.post(CLICKS, json=click("many", n, n % 3)).json(), range(300))
-        )
+        replies = list(pool.map(lambda n: http.post(CLICKS, json=click("many", n, n % 3)).json(), range(300)))
     assert [reply["set_aside"] for reply in replies] == [n % 3 == 2 for n in range(300)]
     assert served.store.history("ctr", "many")["actual"].tolist() == [0, 1] * 100
     assert commits() - before < 300
@@ -94,13 +81,9 @@ def test_a_full_queue_is_refused_and_takes_pushes_again_later(project, monkeypat
         transport = httpx.ASGITransport(PushRoute(daemon, others=None))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             post = partial(client.post, "/api/streams/s/events", json={"y": 1})
-            return [
-                reply for _ in range(2) for reply in await asyncio.gather(post(), post(), post())
-            ]
+            return [reply for _ in range(2) for reply in await asyncio.gather(post(), post(), post())]
 
-    answers = [
-        (r.status_code, r.headers.get("Retry-After")) for r in asyncio.run(push_three_twice())
-    ]
+    answers = [(r.status_code, r.headers.get("Retry-After")) for r in asyncio.run(push_three_twice())]
     assert answers == [(200, None), (200, None), (429, "1")] * 2
     assert project.store.status()["streams"][0]["rows"] == 4
 
@@ -134,9 +117,7 @@ def test_history_as_csv_and_parquet(served, http):
 
 @pytest.mark.parametrize("is_past", [False, True])
 def test_pages_follow_each_other_across_keys(http, is_past):
-    reply = http.get(
-        "/api/models/m/history", params={"limit": 99} | ({"known_at": now()} if is_past else {})
-    )
+    reply = http.get("/api/models/m/history", params={"limit": 99} | ({"known_at": now()} if is_past else {}))
     rows = reply.json()
     while "next" in reply.links:
         rows += (reply := http.get(reply.links["next"]["url"])).json()
@@ -172,9 +153,7 @@ def test_every_route_with_data_needs_the_token(served, http):
     with httpx.Client(base_url=served.daemon.url, trust_env=False) as stranger:
         for path, methods in paths.items():
             for headers in ({}, {"Authorization": "Bearer wrong"}):
-                reply = stranger.request(
-                    next(iter(methods)), path.replace("{name}", "m"), headers=headers
-                )
+                reply = stranger.request(next(iter(methods)), path.replace("{name}", "m"), headers=headers)
                 assert reply.status_code == (200 if path == "/healthz" else 401), path
     assert len(paths) > 10
 
@@ -209,10 +188,10 @@ def test_metrics_tell_rows_and_lag(http):
         for f in text_string_to_metric_families(http.get("/metrics").text)
         for s in f.samples
     }
-    assert (
-        samples["betatrail_stream_rows", "s"],
-        samples["betatrail_stream_failures_total", "s"],
-    ) == (600, 0)
+    assert (samples["betatrail_stream_rows", "s"], samples["betatrail_stream_failures_total", "s"]) == (
+        600,
+        0,
+    )
     assert samples["betatrail_stream_lag_seconds", "s"] > 86_400
 
 
@@ -238,10 +217,6 @@ def test_sighup_adopts_a_good_config_and_keeps_the_old_over_a_bad_one(served, ht
     served.configure(models=models | {"new": {"stream": "s", "target": "y"}})
     served.daemon.popen.send_signal(signal.SIGHUP)
     assert (
-        len(
-            eventually(
-                lambda: (reply := http.get("/api/models/new/history")).is_success and reply.json()
-            )
-        )
+        len(eventually(lambda: (reply := http.get("/api/models/new/history")).is_success and reply.json()))
         == 600
     )

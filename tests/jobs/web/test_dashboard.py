@@ -14,8 +14,7 @@ def page(served):
         token = served.daemon.http.headers["Authorization"].removeprefix("Bearer ")
         page.add_init_script(f"sessionStorage.setItem('token', {token!r})")
         page.on(
-            "request",
-            lambda r: r.url.startswith((served.daemon.url, "blob:")) or complaints.append(r.url),
+            "request", lambda r: r.url.startswith((served.daemon.url, "blob:")) or complaints.append(r.url)
         )
         page.goto(served.daemon.url)
         yield page
@@ -32,9 +31,7 @@ def test_charts_draw_and_can_be_reached_by_keyboard(page):
     page.locator("a.card").first.focus()
     page.keyboard.press("Enter")
     page.get_by_label("Key").select_option("a")
-    expect(
-        page.locator("figure", has_text="Posterior of echo").locator("svg path").first
-    ).to_be_attached()
+    expect(page.locator("figure", has_text="Posterior of echo").locator("svg path").first).to_be_attached()
     expect(page.locator("figure", has_text="Coverage so far")).to_be_visible()
     assert page.url.endswith("?model=m&key=a")
     page.get_by_role("button", name="step", exact=True).click()

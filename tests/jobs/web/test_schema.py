@@ -13,22 +13,9 @@ def test_schemathesis_finds_no_server_error(served):
         '[[operations]]\ninclude-method = "POST"\nparameters = {"path.name" = "plain"}\n'
     )
     words = [
-        *(
-            Path(sys.executable).with_name("schemathesis"),
-            "run",
-            f"{served.daemon.url}/openapi.json",
-        ),
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{served.daemon.url}/openapi.json"),
         *("--header", f"Authorization: {served.daemon.http.headers['Authorization']}"),
-        *(
-            "--checks",
-            "not_a_server_error",
-            "--max-examples",
-            "60",
-            "--seed",
-            "1",
-            "--request-timeout",
-            "60",
-        ),
+        *("--checks", "not_a_server_error", "--max-examples", "60", "--seed", "1", "--request-timeout", "60"),
         *("--exclude-path", "/api/models/{name}/events"),  # it never ends
     ]
     result = subprocess.run(words, cwd=served.folder, capture_output=True, text=True)

@@ -15,12 +15,8 @@ class Result:
         with recording:
             self.table = concatenate(recording.batches())
         self.recording = recording
-        self.rejects = [
-            (reject.place.split(", ")[-1], reject.reason) for reject in recording.rejects
-        ]
-        self.names = [
-            name for name in self.table.column_names if name[0] != "_" and ":" not in name
-        ]
+        self.rejects = [(reject.place.split(", ")[-1], reject.reason) for reject in recording.rejects]
+        self.names = [name for name in self.table.column_names if name[0] != "_" and ":" not in name]
 
     def __getitem__(self, name):
         """The cells of a column, numbers and text together."""

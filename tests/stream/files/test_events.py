@@ -19,9 +19,7 @@ scalars = (
     | st.sampled_from(["1.5", "1,234", "n/a", "2024-01-01", "10:15", "2024-01-01T00:00+01:00", T])
 )
 names = st.sampled_from(["a", "A", "a_b", "b", "k"])
-values = st.recursive(
-    scalars, lambda inner: st.dictionaries(names, inner) | st.lists(inner), max_leaves=3
-)
+values = st.recursive(scalars, lambda inner: st.dictionaries(names, inner) | st.lists(inner), max_leaves=3)
 
 
 def filled(table):
@@ -80,9 +78,7 @@ def test_a_bad_record_spoils_only_itself(change, reason):
 
 
 @given(
-    st.lists(
-        st.dictionaries(names | st.sampled_from(["time", "date"]), values) | values, max_size=4
-    ),
+    st.lists(st.dictionaries(names | st.sampled_from(["time", "date"]), values) | values, max_size=4),
     st.sampled_from([Layout(), Layout(time="date"), Layout(key="k", timezone="Asia/Tokyo")]),
 )
 def test_a_record_means_the_same_alone(records, layout):
@@ -105,10 +101,7 @@ def test_json_files(read, small_blocks):
     late = '{"time": "2024-01-01", "late": NaN}'
     got = read("\n".join([*lines, "", '{"time": ', "7", late]), "late")
     assert got["x"] == [*range(20), None]
-    assert got.rejects == [
-        ("line 22", "it is not valid JSON"),
-        ("line 23", "it is not a JSON object"),
-    ]
+    assert got.rejects == [("line 22", "it is not valid JSON"), ("line 23", "it is not a JSON object")]
     assert read(f"[{','.join(lines)}]")["x"] == list(range(20))
     with pytest.raises(InputError, match="no column 'y'"):
         read("\n".join(lines), "y")
@@ -125,9 +118,7 @@ def more(result):
 
 def test_appended_lines_keep_the_formats(read, more):
     start = read("Titel\nDatum;x;Börse\n13/01/2024;1,5;Köln\n".encode("cp1252"), "x")
-    got = more(
-        start, "01/02/2024;1.234;Zürich\n45000;1;a\n1;2;3;4\n".encode("cp1252"), first_line=4
-    )
+    got = more(start, "01/02/2024;1.234;Zürich\n45000;1;a\n1;2;3;4\n".encode("cp1252"), first_line=4)
     assert (got.times, got["x"], got["börse"]) == (["2024-02-01"], [1234], ["Zürich"])
     assert [place for place, _ in got.rejects] == ["line 5", "line 6"]
 

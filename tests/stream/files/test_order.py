@@ -17,9 +17,7 @@ def write(path, rows):
     elif path.suffix == ".jsonl":
         path.write_text("\n".join(map(json.dumps, rows)))
     else:
-        path.write_text(
-            "\n".join(",".join(map(str, row)) for row in [rows[0], *map(dict.values, rows)])
-        )
+        path.write_text("\n".join(",".join(map(str, row)) for row in [rows[0], *map(dict.values, rows)]))
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
@@ -37,9 +35,7 @@ def test_batches_are_in_order_and_keep_each_time_whole(suffix, order, large, tmp
     with read_file(path, Layout()) as recording:
         for size in (1, 9, 1000):
             batches = list(recording.batches(size))
-            assert [n for b in batches for n in b["n"].to_pylist()] == [
-                row["n"] for row in expected
-            ]
+            assert [n for b in batches for n in b["n"].to_pylist()] == [row["n"] for row in expected]
             assert all(a["_time"][-1] != b["_time"][0] for a, b in pairwise(batches))
             assert sum("note:text" in batch.column_names for batch in batches) == 1
         assert len(list(recording.batches(1))) == len(set(seconds))

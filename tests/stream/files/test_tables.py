@@ -82,14 +82,7 @@ def test_a_row_of_totals_is_never_learned(read):
 
 
 def test_a_stray_quote_swallows_no_lines(read):
-    assert read('x,note\n1,a\n2,"open\n3,5" disk\n4,"fine"\n5,"open\n6,b\n')["x"] == [
-        1,
-        2,
-        3,
-        4,
-        5,
-        6,
-    ]
+    assert read('x,note\n1,a\n2,"open\n3,5" disk\n4,"fine"\n5,"open\n6,b\n')["x"] == [1, 2, 3, 4, 5, 6]
 
 
 def test_line_numbers_count_every_line(read, small_blocks):
@@ -155,9 +148,7 @@ def test_real_exports(read, reference):
     for case in cases:
         got = read(reference / "files" / case["file"], case["column"], only_needed=True)
         rows = zip(got.times, got["_key"], got[case["column"]], strict=True)
-        rows = [
-            (time[:10], x) for time, key, x in rows if x is not None and case["key"] in ("", key)
-        ]
+        rows = [(time[:10], x) for time, key, x in rows if x is not None and case["key"] in ("", key)]
         assert len(rows) == int(case["rows"]), case["file"]
         assert rows[0] == (case["first_date"], float(case["first_value"]))
         assert rows[-1] == (case["last_date"], float(case["last_value"]))

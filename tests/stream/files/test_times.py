@@ -89,10 +89,7 @@ def test_bad_times_are_rejects(read):
 
 @pytest.mark.parametrize("zone", [None, "America/New_York"])
 def test_dates_stay_on_their_day(read, zone):
-    for cells in (
-        ["2025-03-03", "2025-07-01"],
-        ["2025-03-03 00:00+01:00", "2025-07-01 00:00+02:00"],
-    ):
+    for cells in (["2025-03-03", "2025-07-01"], ["2025-03-03 00:00+01:00", "2025-07-01 00:00+02:00"]):
         got = read(column(*cells), timezone=zone)
         assert got.times == ["2025-03-03", "2025-07-01"]
         assert got.recording.precision == Precision.DATE

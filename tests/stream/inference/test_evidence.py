@@ -35,9 +35,7 @@ def test_a_real_difference_is_found():
     assert np.mean([paired_log_evidence(a, b)[-1] >= THRESHOLD for a, b in runs]) > 0.9
 
 
-@pytest.mark.parametrize(
-    ("a", "b"), [((3, 9), (5, 4)), ((47, 9955), (70, 9932)), ((1, 1), (400, 600))]
-)
+@pytest.mark.parametrize(("a", "b"), [((3, 9), (5, 4)), ((47, 9955), (70, 9932)), ((1, 1), (400, 600))])
 def test_the_chance_of_being_best_matches_the_closed_form_for_two_rates(a, b):
     i = np.arange(b[0])
     terms = special.betaln(a[0] + i, a[1] + b[1]) - np.log(b[1] + i) - special.betaln(1 + i, b[1])
@@ -49,6 +47,4 @@ def test_the_chance_of_being_best_among_several():
     means, deviations = np.array([0, 0.5, 0.4, -30]), np.array([2, 1, 0.3, 1])
     draws = stats.norm(means, deviations).rvs((400_000, 4), random_state=0)
     expected = np.bincount(draws.argmax(axis=1), minlength=4) / len(draws)
-    assert chances_of_highest(list(map(Normal, means, deviations))) == pytest.approx(
-        expected, abs=0.003
-    )
+    assert chances_of_highest(list(map(Normal, means, deviations))) == pytest.approx(expected, abs=0.003)

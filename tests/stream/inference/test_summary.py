@@ -40,15 +40,11 @@ def test_the_fit_matches_statsmodels(weight, intercept):
     for name, values in (expected | {"lo": fit.conf_int()[0], "hi": fit.conf_int()[1]}).items():
         np.testing.assert_allclose(column(told, name), values, rtol=1e-12, err_msg=name)
     np.testing.assert_allclose(column(told, "p"), fit.pvalues, rtol=1e-10)
-    ours = [
-        told["fit"][name] for name in ("residual_se", "r_squared", "adjusted_r_squared", "f", "f_p")
-    ]
+    ours = [told["fit"][name] for name in ("residual_se", "r_squared", "adjusted_r_squared", "f", "f_p")]
     assert ours == pytest.approx(
         [fit.scale**0.5, fit.rsquared, fit.rsquared_adj, fit.fvalue, fit.f_pvalue], rel=1e-11
     )
-    for test, theirs in zip(
-        told["tests"], ["x = 2", "2*x - 0.25*count = 3.5, count = 0"], strict=True
-    ):
+    for test, theirs in zip(told["tests"], ["x = 2", "2*x - 0.25*count = 3.5, count = 0"], strict=True):
         assert test["p"] == pytest.approx(float(fit.f_test(theirs).pvalue), rel=1e-10)
         assert test["p_hc1"] == pytest.approx(float(robust.f_test(theirs).pvalue), rel=1e-10)
 
@@ -56,9 +52,7 @@ def test_the_fit_matches_statsmodels(weight, intercept):
 @pytest.mark.parametrize("lags", [0, 2])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_slope_one_on_a_level_is_dickey_fuller(lags, intercept):
-    features = {"slope": "lag(ftse)"} | {
-        f"d{n}": f"lag(diff(ftse), {n})" for n in range(1, lags + 1)
-    }
+    features = {"slope": "lag(ftse)"} | {f"d{n}": f"lag(diff(ftse), {n})" for n in range(1, lags + 1)}
     [test] = replay_summary(
         PRICES, target="ftse", features=features, intercept=intercept, tests=["slope = 1"]
     )["tests"]
@@ -91,17 +85,13 @@ def test_a_bad_restriction_is_explained(text, message):
         replay_summary(ROWS, target="y", features={"slope": "x"}, tests=[text])
 
 
-@pytest.mark.parametrize(
-    ("target", "naive"), [("dax", "last value"), ("logret(dax)", "running mean")]
-)
+@pytest.mark.parametrize(("target", "naive"), [("dax", "last value"), ("logret(dax)", "running mean")])
 def test_skill_and_coverage_are_those_of_the_trajectory(target, naive):
     settings = {"target": target, "features": [f"lag({target})"]}
     told, rows = replay_summary(PRICES, **settings), replay(PRICES, **settings)
     rival = (rows["actual"] if naive == "last value" else rows["actual"].expanding().mean()).shift()
     assert told["naive"] == naive
-    for span, kept in zip(
-        told["forecasts"], [rows.dropna(subset="forecast"), rows[-250:]], strict=False
-    ):
+    for span, kept in zip(told["forecasts"], [rows.dropna(subset="forecast"), rows[-250:]], strict=False):
         errors, theirs = kept["actual"] - kept["forecast"], kept["actual"] - rival[kept.index]
         bounded = kept.dropna(subset="forecast_lo")
         assert span["skill"] == pytest.approx(1 - (errors**2).sum() / (theirs**2).sum(), rel=1e-9)
@@ -129,22 +119,15 @@ def test_cusum_keeps_its_size_and_sees_a_shift():
         ({"features": ["x"]}, lambda random, late, x: random.normal((1 + 2 * late) * x)),
         ({"learner": "bernoulli"}, lambda random, late, x: random.binomial(1, 0.1 + 0.6 * late)),
         ({"learner": "poisson"}, lambda random, late, x: random.poisson(2 + 5 * late)),
-        (
-            {"learner": "categorical"},
-            lambda random, late, x: random.integers(2 * late, 3 + 2 * late),
-        ),
+        ({"learner": "categorical"}, lambda random, late, x: random.integers(2 * late, 3 + 2 * late)),
     ],
 )
 def test_a_change_is_found_where_it_is_and_only_there(settings, draw):
     random = np.random.default_rng(1)
     x = random.normal(size=900)
     for late, expected in [(np.arange(900) >= 600, [601]), (np.zeros(900, int), [])]:
-        told = replay_summary(
-            pd.DataFrame({"x": x, "y": draw(random, late, x)}), target="y", **settings
-        )
-        assert [found["step"] for found in told["changes"]["found"]] == pytest.approx(
-            expected, abs=8
-        )
+        told = replay_summary(pd.DataFrame({"x": x, "y": draw(random, late, x)}), target="y", **settings)
+        assert [found["step"] for found in told["changes"]["found"]] == pytest.approx(expected, abs=8)
 
 
 def test_the_coal_mining_disaster_rate_changes_around_1890(reference):

@@ -14,20 +14,14 @@ ROWS = sample_rows(300)
 
 def test_weights_follow_the_members_own_log_scores():
     members = {"flat": {"target": "y"}, "line": {"target": "y", "features": ["x", "lag(x, 3)"]}}
-    blend = replay(
-        ROWS, learner="average", members=members, prior={"flat": 3, "line": 1}
-    ).set_index("time")
-    own = [
-        replay(ROWS, **settings).set_index("time").loc[blend.index] for settings in members.values()
-    ]
+    blend = replay(ROWS, learner="average", members=members, prior={"flat": 3, "line": 1}).set_index("time")
+    own = [replay(ROWS, **settings).set_index("time").loc[blend.index] for settings in members.values()]
     scores = np.array([member["log_score"] for member in own])
     totals = np.where(np.isnan(scores).any(axis=0), 0, scores).cumsum(axis=1) + np.log([[3], [1]])
     weights = special.softmax(totals, axis=0)
     np.testing.assert_allclose(blend[["flat", "line"]].T, weights, rtol=1e-11)
     for name, mixed in [("forecast", lambda v: v), ("log_score", np.exp)]:
-        expected = (weights[:, :-1] * mixed(np.array([member[name] for member in own]))[:, 1:]).sum(
-            axis=0
-        )
+        expected = (weights[:, :-1] * mixed(np.array([member[name] for member in own]))[:, 1:]).sum(axis=0)
         np.testing.assert_allclose(mixed(blend[name][1:]), expected, rtol=1e-10)
     np.testing.assert_allclose(
         blend["intercept"], (weights * [m["intercept"] for m in own]).sum(axis=0), rtol=1e-11
@@ -60,9 +54,7 @@ def test_a_pipeline_gives_what_river_gives_by_hand():
         [],
     )
     for row in ROWS.to_dict("records"):
-        forecasts.append(
-            pipeline.predict_proba_one(features := {"x": row["x"], "y": row["y"]})[True]
-        )
+        forecasts.append(pipeline.predict_proba_one(features := {"x": row["x"], "y": row["y"]})[True])
         pipeline.learn_one(features, bool(row["hit"]))
     assert trajectory["forecast"].tolist() == forecasts
     assert trajectory[["x", "y"]].iloc[-1].to_dict() == pipeline[-1].weights
@@ -70,11 +62,7 @@ def test_a_pipeline_gives_what_river_gives_by_hand():
 
 def test_naive_bayes_forecasts_labels():
     trajectory = replay(
-        ROWS,
-        learner="river",
-        target="text(colour)",
-        features=["x"],
-        pipeline=["naive_bayes.GaussianNB"],
+        ROWS, learner="river", target="text(colour)", features=["x"], pipeline=["naive_bayes.GaussianNB"]
     )
     model = naive_bayes.GaussianNB()
     for row in ROWS[:-1].to_dict("records"):

@@ -26,12 +26,9 @@ every_model = pytest.mark.parametrize("name", MODELS)
 
 def fold_in_parts(name, cuts):
     """The trajectory and the last states. States pass between the parts as bytes."""
-    parts = [
-        BATCH.slice(a, b - a) for a, b in zip([0, *cuts], [*cuts, len(BATCH)], strict=True) if b > a
-    ]
+    parts = [BATCH.slice(a, b - a) for a, b in zip([0, *cuts], [*cuts, len(BATCH)], strict=True) if b > a]
     run = Replay(
-        parse_model(MODELS[name]).fold([], detailed=True),
-        Rows(lambda: parts, len(BATCH), Precision.SECOND),
+        parse_model(MODELS[name]).fold([], detailed=True), Rows(lambda: parts, len(BATCH), Precision.SECOND)
     )
     return run.listing().frame().sort_values(["key", "step"]), run
 
@@ -47,14 +44,9 @@ def test_any_chunking_gives_the_same_bits(name, cuts):
     assert_same_bits(fold_in_parts(name, cuts)[0], fold_in_parts(name, [])[0])
 
 
-@pytest.mark.parametrize(
-    "name", ["rls_all", "rls_window", "bayesian_half_life_by_clock", "average"]
-)
+@pytest.mark.parametrize("name", ["rls_all", "rls_window", "bayesian_half_life_by_clock", "average"])
 def test_single_rows_give_the_same_bits_and_states(name):
-    (singly, stepped), (at_once, whole) = (
-        fold_in_parts(name, range(1, 120)),
-        fold_in_parts(name, []),
-    )
+    (singly, stepped), (at_once, whole) = (fold_in_parts(name, range(1, 120)), fold_in_parts(name, []))
     assert_same_bits(singly, at_once)
     assert stepped.states == whole.states
 
@@ -96,17 +88,11 @@ def test_reading_changes_nothing_and_agrees_with_the_trajectory(name):
         assert described[term] == pytest.approx(last[term], rel=1e-14)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in LEARNERS if name not in ("waits", "categorical")]
-)
+@pytest.mark.parametrize("name", [name for name in LEARNERS if name not in ("waits", "categorical")])
 @pytest.mark.parametrize(("window", "rows"), [(10, 10), ("9h", None)])
 def test_a_window_equals_learning_its_rows_alone(name, window, rows):
-    settings = LEARNERS[name] | (
-        {"features": {"slope": "x"}} if "features" in LEARNERS[name] else {}
-    )
-    inside = (
-        ROWS[-rows:] if rows else ROWS[ROWS["time"] > ROWS["time"].max() - np.timedelta64(9, "h")]
-    )
+    settings = LEARNERS[name] | ({"features": {"slope": "x"}} if "features" in LEARNERS[name] else {})
+    inside = ROWS[-rows:] if rows else ROWS[ROWS["time"] > ROWS["time"].max() - np.timedelta64(9, "h")]
     windowed, alone = replay(ROWS, **settings, window=window), replay(inside, **settings)
     terms = alone.columns[3:-5]
     np.testing.assert_allclose(windowed[terms].iloc[-1], alone[terms].iloc[-1], rtol=1e-13)

@@ -48,15 +48,9 @@ def test_a_density_with_large_counts():
 
 
 def test_only_a_clear_yes_is_a_success():
-    trajectory = Bernoulli().trace(
-        ["0", "false", "no", "NO", math.nan, None, "maybe", 2, "Yes", "TRUE", 1]
-    )
+    trajectory = Bernoulli().trace(["0", "false", "no", "NO", math.nan, None, "maybe", 2, "Yes", "TRUE", 1])
     assert trajectory["actual"].tolist() == [0, 0, 0, 0, 1, 1, 1]
-    assert trajectory.attrs["set_aside"] == {
-        "y is missing": 2,
-        "y is not a number": 1,
-        "y is not 0 or 1": 1,
-    }
+    assert trajectory.attrs["set_aside"] == {"y is missing": 2, "y is not a number": 1, "y is not 0 or 1": 1}
 
 
 def test_forgetting_decays_toward_the_prior():
@@ -86,13 +80,10 @@ def test_named_categories_give_the_dirichlet_evidence():
     )
     trajectory = model.trace(outcomes)
     orders = math.factorial(8) / (math.factorial(5) * 2)
-    evidence = stats.dirichlet_multinomial([2, 0.5, 1, 1], 8).logpmf([5, 2, 1, 0]) - math.log(
-        orders
+    evidence = stats.dirichlet_multinomial([2, 0.5, 1, 1], 8).logpmf([5, 2, 1, 0]) - math.log(orders)
+    assert [model.posterior().attrs["log_evidence"], trajectory["log_score"].sum()] == pytest.approx(
+        [evidence] * 2, rel=1e-12
     )
-    assert [
-        model.posterior().attrs["log_evidence"],
-        trajectory["log_score"].sum(),
-    ] == pytest.approx([evidence] * 2, rel=1e-12)
 
 
 def test_categories_past_the_limit_are_refused_and_change_nothing():
@@ -113,13 +104,9 @@ def test_counts_match_the_gamma_poisson(rate):
     trajectory = model.trace(counts, exposure=exposures)
     shapes, rates = 2 + np.append(0, counts.cumsum()), 2 / rate + np.append(0, exposures.cumsum())
     predictive = stats.nbinom(shapes[:-1], rates[:-1] / (rates[:-1] + exposures))
-    np.testing.assert_array_equal(
-        trajectory[["forecast_lo", "forecast_hi"]].T, predictive.interval(0.95)
-    )
+    np.testing.assert_array_equal(trajectory[["forecast_lo", "forecast_hi"]].T, predictive.interval(0.95))
     table, posterior = model.posterior(), stats.gamma(shapes[-1], scale=1 / rates[-1])
-    assert table.loc["rate", COLUMNS].tolist() == pytest.approx(
-        moments_and_interval(posterior), rel=1e-12
-    )
+    assert table.loc["rate", COLUMNS].tolist() == pytest.approx(moments_and_interval(posterior), rel=1e-12)
 
     with mpmath.workdps(40):
         a, b, log, log_gamma = (
@@ -148,13 +135,9 @@ def test_jeffreys_prior_has_no_evidence_and_bad_counts_are_set_aside():
 
 @pytest.mark.parametrize(("mean", "size"), [(50, 2), (4000, 6)])
 def test_intervals_widen_for_overdispersed_counts(mean, size):
-    rows = pd.DataFrame(
-        {"n": np.random.default_rng(1).negative_binomial(size, size / (size + mean), 4000)}
-    )
+    rows = pd.DataFrame({"n": np.random.default_rng(1).negative_binomial(size, size / (size + mean), 4000)})
     cover = {
-        noise: replay_summary(rows, learner="poisson", target="n", noise=noise)["forecasts"][0][
-            "cover_95"
-        ]
+        noise: replay_summary(rows, learner="poisson", target="n", noise=noise)["forecasts"][0]["cover_95"]
         for noise in ("adaptive", "constant")
     }
     assert cover["constant"] < 0.4
@@ -184,10 +167,7 @@ def test_a_positive_test_for_a_rare_disease():
     assert (round(row["ill"], 3), row["forecast"]) == (0.161, "negative")
 
 
-URNS = {
-    "first": {"likelihood": {1: 0.3, 0: 0.7}},
-    "second": {"likelihood": {"yes": 0.6, "no": 0.4}},
-}
+URNS = {"first": {"likelihood": {1: 0.3, 0: 0.7}}, "second": {"likelihood": {"yes": 0.6, "no": 0.4}}}
 
 
 def test_two_urns():

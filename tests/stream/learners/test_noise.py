@@ -44,7 +44,7 @@ def test_intervals_recover_from_a_change_of_scale(jump):
     y = np.random.default_rng(2).normal(size=3000)
     y[1000:1500] *= jump
     after = Normal(window=50).trace(y)[1700:]
-    assert after["actual"].between(
-        after["forecast_lo"], after["forecast_hi"]
-    ).mean() == pytest.approx(0.95, abs=0.025)
+    assert after["actual"].between(after["forecast_lo"], after["forecast_hi"]).mean() == pytest.approx(
+        0.95, abs=0.025
+    )
     assert (after["forecast_hi"] - after["forecast_lo"]).median() == pytest.approx(4, rel=0.15)

@@ -15,14 +15,7 @@ from support.exact import digits, least_squares
 from support.project import assert_same_bits
 
 # The digits that the exact fit of the float64 inputs reaches.
-NIST_LIMITS = {
-    "Norris": 14.1,
-    "Pontius": 13.5,
-    "NoInt1": 14.7,
-    "NoInt2": 15,
-    "Filip": 7.6,
-    "Longley": 14.6,
-}
+NIST_LIMITS = {"Norris": 14.1, "Pontius": 13.5, "NoInt1": 14.7, "NoInt2": 15, "Filip": 7.6, "Longley": 14.6}
 NIST_LIMITS |= {"Wampler1": 15, "Wampler2": 13.2, "Wampler3": 15, "Wampler4": 15, "Wampler5": 15}
 
 
@@ -33,34 +26,21 @@ def line(x, y, **settings):
 def assert_exact(row, terms, x, y, **options):
     coefficients, errors = least_squares(x, y, **options)
     np.testing.assert_allclose(row[terms].astype(float), coefficients, rtol=1e-14, atol=1e-25)
-    np.testing.assert_allclose(
-        row[[f"{t}_se" for t in terms]].astype(float), errors, rtol=1e-14, atol=1e-25
-    )
+    np.testing.assert_allclose(row[[f"{t}_se" for t in terms]].astype(float), errors, rtol=1e-14, atol=1e-25)
 
 
 @pytest.mark.parametrize("name", NIST_LIMITS)
 def test_nist_regressions_reach_the_limit_in_any_order(reference, name):
     lines = (reference / "nist" / f"{name}.dat").read_text().splitlines()
-    certified = np.array(
-        [text.split()[1:] for text in lines if re.match(r"\s+B\d+\s", text)], float
-    )
+    certified = np.array([text.split()[1:] for text in lines if re.match(r"\s+B\d+\s", text)], float)
     rows = pd.DataFrame(np.loadtxt(lines[60:])).add_prefix("c")
     has_intercept = not name.startswith("NoInt")
     powers = range(1, len(certified) + 1 - has_intercept)
     features = [f"c{k}" if name == "Longley" else f"c1**{k}" for k in powers]
-    for shuffled in (
-        rows,
-        rows[::-1],
-        *(rows.sample(frac=1, random_state=seed) for seed in range(4)),
-    ):
-        fit = replay(shuffled, target="c0", features=features, intercept=has_intercept).iloc[
-            -1, 3:-5
-        ]
+    for shuffled in (rows, rows[::-1], *(rows.sample(frac=1, random_state=seed) for seed in range(4))):
+        fit = replay(shuffled, target="c0", features=features, intercept=has_intercept).iloc[-1, 3:-5]
         assert min(map(digits, fit.iloc[::2], certified[:, 0])) >= NIST_LIMITS[name] - 0.2
-        assert (
-            min(map(digits, fit.iloc[1::2], certified[:, 1]))
-            >= (7.6 if name == "Filip" else 13.8) - 0.2
-        )
+        assert min(map(digits, fit.iloc[1::2], certified[:, 1])) >= (7.6 if name == "Filip" else 13.8) - 0.2
 
 
 @pytest.mark.parametrize(
@@ -94,9 +74,7 @@ def test_the_published_dax_regression_is_exact_along_its_path(reference):
 
 
 @given(
-    seed=st.integers(0, 10**6),
-    width=st.integers(1, 10),
-    unit=st.sampled_from([1e-30, 1e-6, 1, 1e9, 1e40]),
+    seed=st.integers(0, 10**6), width=st.integers(1, 10), unit=st.sampled_from([1e-30, 1e-6, 1, 1e9, 1e40])
 )
 def test_any_width_in_any_unit_equals_exact_arithmetic(seed, width, unit):
     random = np.random.default_rng(seed)
@@ -136,9 +114,7 @@ def test_terms_are_empty_until_the_data_identify_them():
     trajectory = line([1, 1, 1, 2, 3, 4], [2, 3, 4, 5, 7, 9])
     assert trajectory["slope"].isna().tolist() == [True] * 3 + [False] * 3
     assert trajectory["forecast"].isna().tolist() == [True, False, False, True, False, False]
-    assert trajectory.iloc[-1, 3:7].tolist() == pytest.approx(
-        [1, math.sqrt(1 / 3), 2, 0.25], rel=1e-15
-    )
+    assert trajectory.iloc[-1, 3:7].tolist() == pytest.approx([1, math.sqrt(1 / 3), 2, 0.25], rel=1e-15)
 
 
 def test_a_redundant_column_is_dropped_and_takes_nothing_from_the_others():
@@ -151,16 +127,12 @@ def test_a_redundant_column_is_dropped_and_takes_nothing_from_the_others():
 
 def test_there_is_no_hidden_prior():
     x = np.array([0.01, -0.02, 0.015])
-    assert line(x, 1.5 * x, intercept=False)["slope"].tolist() == pytest.approx(
-        [1.5] * 3, rel=1e-15
-    )
+    assert line(x, 1.5 * x, intercept=False)["slope"].tolist() == pytest.approx([1.5] * 3, rel=1e-15)
 
 
 def test_a_quiet_feature_does_not_wind_up():
     model = RLS(intercept=False, half_life=-1 / math.log2(0.9))
-    last = model.trace(pd.DataFrame({"a": np.ones(100_000), "b": 0.0}), np.full(100_000, 3.0)).iloc[
-        -1
-    ]
+    last = model.trace(pd.DataFrame({"a": np.ones(100_000), "b": 0.0}), np.full(100_000, 3.0)).iloc[-1]
     assert (last["a"], last["forecast"], math.isnan(last["b"])) == (3, 3, True)
     moved = model.trace(pd.DataFrame({"a": [1, 1], "b": [1, 2]}), [5, 7]).iloc[-1]
     assert (moved["a"], moved["b"]) == (3, 2)
@@ -232,9 +204,7 @@ def test_the_constant_interval_is_the_textbook_s(rows):
     coefficients, (squares,), *_ = np.linalg.lstsq(x[:-1], y[:-1])
     variance = squares / (rows - 3) * (1 + x[-1] @ np.linalg.solve(x[:-1].T @ x[:-1], x[-1]))
     textbook = stats.t(rows - 3, x[-1] @ coefficients, math.sqrt(variance))
-    assert (last["forecast_lo"], last["forecast_hi"]) == pytest.approx(
-        textbook.interval(0.95), rel=1e-12
-    )
+    assert (last["forecast_lo"], last["forecast_hi"]) == pytest.approx(textbook.interval(0.95), rel=1e-12)
     assert last["log_score"] == pytest.approx(textbook.logpdf(y[-1]), rel=1e-12)
 
 
@@ -264,12 +234,8 @@ def test_the_posterior_and_evidence_under_a_prior_match_the_closed_form():
         least_squares(x, y, weights)[0],
         centre,
     ]
-    np.testing.assert_allclose(
-        table[["estimate", "se", "lo", "hi", "mle", "map"]].T, expected, rtol=1e-12
-    )
-    np.testing.assert_allclose(
-        trajectory[["intercept_se", "slope_se"]].iloc[-1], marginals.std(), rtol=1e-12
-    )
+    np.testing.assert_allclose(table[["estimate", "se", "lo", "hi", "mle", "map"]].T, expected, rtol=1e-12)
+    np.testing.assert_allclose(trajectory[["intercept_se", "slope_se"]].iloc[-1], marginals.std(), rtol=1e-12)
 
     joint = stats.multivariate_t(
         x @ mean, scale / shape * (np.diag(1 / weights) + x / precision @ x.T), 2 * shape

@@ -119,9 +119,7 @@ def test_secrets_are_sent_and_never_written_down(feed, monkeypatch, caplog, sour
     assert feed.requests[0].query == {"key": "hunter2"}
     assert feed.requests[0].headers["authorization"] == "Bearer hunter2"
     assert "bad key ${TOKEN}" in log.rejects[0].content
-    assert "hunter2" not in caplog.text + repr(
-        [log.stream, log.failures, log.rejects, log.positions]
-    )
+    assert "hunter2" not in caplog.text + repr([log.stream, log.failures, log.rejects, log.positions])
 
 
 def test_a_server_that_is_down_is_a_failure():

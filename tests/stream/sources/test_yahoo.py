@@ -296,15 +296,7 @@ def test_a_split_during_a_downtime_past_the_look_back_is_applied_once(yahoo, set
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "gs2cde_1d",
-        "inrx_1d_with_null",
-        "msft_1d_dividends",
-        "muv2de_1d",
-        "nvda_1d_split",
-        "wsude_1d",
-    ],
+    "name", ["gs2cde_1d", "inrx_1d_with_null", "msft_1d_dividends", "muv2de_1d", "nvda_1d_split", "wsude_1d"]
 )
 def test_recorded_daily_replies(yahoo, set_clock, reference, name):
     body = (reference / "yahoo" / f"{name}.json").read_bytes()
