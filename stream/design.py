@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.expressions import CLOCK, LARGEST, Expression, Input, label_code
-from betatrail.stream.observations import TEXT, TIME, Bools, Floats, Ints
+from betatrail.stream.observations import TEXT, TIME, Bools, Floats, Ints, empty_floats
 from betatrail.stream.pieces import Continued, Pieces
 from betatrail.stream.ragged import Ragged, ranges
 
@@ -101,8 +101,12 @@ class Design:
 
     def evaluate(self, cells: Iterable[Floats]) -> Floats:
         columns = dict(zip([CLOCK, *self.inputs], cells, strict=True))
+        rows = empty_floats(1 + len(self.expressions), len(columns[CLOCK]))
+        rows[0] = columns[CLOCK]
         with np.errstate(all="ignore"):  # what comes out as inf or NaN is set aside
-            return np.array([columns[CLOCK], *(e.evaluate(columns) for e in self.expressions)], float)
+            for values, expression in zip(rows[1:], self.expressions, strict=True):
+                values[:] = expression.evaluate(columns)
+        return rows
 
     def _read(self, batch: pa.Table, source: Input) -> tuple[Floats, list[Objection]]:
         """A column's values, and objections to the cells that cannot be used."""

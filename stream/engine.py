@@ -12,7 +12,7 @@ from betatrail.stream.errors import DamagedStateError, InputError
 from betatrail.stream.kernels import fold
 from betatrail.stream.kernels.fold import HEADER, LEVELS, VERDICT, whole_lanes
 from betatrail.stream.kernels.lanes import LANES, aligned_zeros
-from betatrail.stream.observations import Floats, Ints
+from betatrail.stream.observations import Floats, Ints, empty_floats
 from betatrail.stream.pieces import Continued, Pieces
 from betatrail.stream.ragged import Ragged, ranges
 from betatrail.stream.trajectory import RECORDED
@@ -99,7 +99,7 @@ class Engine:
 
     def _run(self, rows: Floats, pieces: Pieces, saved: Ragged) -> tuple[Floats, Floats, Ragged, Floats]:
         states, tails = self.open(saved, pieces)
-        out = np.empty((2 * self.terms + len(self.shown), rows.shape[1]))
+        out = empty_floats(2 * self.terms + len(self.shown), rows.shape[1])
         continued = Continued.of(rows, pieces, tails)
         columns = pieces.begins_key, *continued[1:4], pieces.offsets[:-1], continued.starts
         table: Ints = np.column_stack(columns).astype(np.int64, copy=False)
@@ -132,7 +132,7 @@ class Engine:
         middle = start + int((stop - start) * 0.54)
         early, ahead = table.copy(), aligned_zeros(*states.shape)
         early[0, fold.STOP], table[0, fold.REPORTED], ahead[:] = middle, middle, states
-        pending = np.empty((stop - middle) * fold.VERDICT_SIZE)
+        pending = empty_floats(stop - middle, fold.VERDICT_SIZE).ravel()
         scratch = _side_by_side(partial(run, table, ahead, pending), partial(run, early, states))
         fold.compile_judge(self.learner.update)(pending, states[0], self.options, self.shown, out)
         for part in (fold.LAST_TIME, fold.STACKED, slice(self.statistic_at, None)):

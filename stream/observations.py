@@ -42,6 +42,11 @@ class Reject(NamedTuple):
     content: str
 
 
+def empty_floats(rows: int, columns: int) -> Floats:
+    """From Arrow's pool, which reuses memory: touching fresh pages can cost as much as learning."""
+    return np.ndarray((rows, columns), np.float64, pa.allocate_buffer(8 * rows * columns))
+
+
 def column_name(heading: str) -> str:
     """Lower case, with each run of other characters than letters and digits made one `_`."""
     return re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
