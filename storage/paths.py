@@ -32,15 +32,13 @@ class Path:
     curve_times: Floats
     scorecards: Floats  # a header as of each of those times
     state: Ragged
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.column("step")[-1] <= EXACT_ROWS)
+    is_whole: bool  # whether `rows` has every row
 
     def column(self, name: str) -> Floats:
         return self.rows[outlines.COLUMNS.index(name)]  # type: ignore[no-any-return]
 
-    def term(self, place: int) -> tuple[Floats, Floats]:
+    def term(self, name: str) -> tuple[Floats, Floats]:
+        place = self.fold.terms.index(name)
         estimate, error = self.rows[len(outlines.COLUMNS) + 2 * place :][:2]
         return estimate, error
 
@@ -55,15 +53,17 @@ class Detail:
     restatements: list[dict[str, Any]]
 
 
-def path_of(recall: Recall, name: str, key: int) -> Path | None:
-    """None if the key has learned nothing."""
+def path_of(recall: Recall, name: str, key: int, span: tuple[int, int], among: int = 1) -> Path | None:
+    """None if the key has learned nothing in that span of time. It shares its chart with `among` keys."""
     trail = recall.trail(key)
-    if not trail[-1].step:
+    if not (steps := trail[-1].step):
         return None
-    rows, times, cards = (
-        _from_rows(recall, key) if trail[-1].step <= EXACT_ROWS else _from_outlines(recall.fold, trail)
-    )
-    return Path(name, recall.fold, rows, times, cards, Ragged.from_bytes([trail[-1].state or b""]))
+    is_whole = steps <= EXACT_ROWS // min(among, 10)
+    rows, times, cards = _from_rows(recall, key) if is_whole else _from_outlines(recall.fold, trail)
+    rows_in, cards_in = ((span[0] <= moments) & (moments <= span[1]) for moments in (rows[0], times))
+    state = Ragged.from_bytes([trail[-1].state or b""])
+    path = Path(name, recall.fold, rows[:, rows_in], times[cards_in], cards[cards_in], state, is_whole)
+    return path if rows_in.any() else None
 
 
 def detail_of(recall: Recall, path: Path) -> Detail:

@@ -18,8 +18,11 @@ from betatrail.stream.errors import import_extra
 from betatrail.stream.times import Precision
 
 WRITE_LOCK, TASK_LOCKS = 0x62657461, 0x62657462  # advisory locks
-# A worker that stalls inside a transaction would hold its keys for good, so the server ends it.
+# A worker that stalls inside a commit would hold its keys for good. The server ends one that is
+# silent between statements; one that stalls within a statement is ended by whoever waits for it.
 STALL_SECONDS = 20
+BESIDE_OTHERS = "betatrail, beside others"
+LOCK_TIMED_OUT = "55P03"
 
 
 class Postgres(Database):
@@ -34,14 +37,29 @@ class Postgres(Database):
 
     @contextmanager
     def begin_writing(self, alone: bool) -> Iterator[Transaction]:
+        limits = ("idle_in_transaction_session_timeout", "lock_timeout")
+        settings = {"application_name": BESIDE_OTHERS, **dict.fromkeys(limits, f"{STALL_SECONDS}s")}
+        shared = [sa.func.pg_advisory_xact_lock_shared(WRITE_LOCK)]
+        shared += [sa.func.set_config(name, value, True) for name, value in settings.items()]
+        try:
+            with self.writer.begin() as connection:
+                connection.execute(
+                    sa.select(*[sa.func.pg_advisory_xact_lock(WRITE_LOCK)] if alone else shared)
+                )
+                yield Transaction(self, connection, alone)
+        except self.failures as error:
+            if getattr(getattr(error, "orig", error), "sqlstate", None) == LOCK_TIMED_OUT:
+                self._end_stalled()
+            raise
+
+    def _end_stalled(self) -> None:
+        stalled = sa.text(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() "
+            "AND application_name = :name AND wait_event = 'ClientRead' "
+            "AND query_start < now() - make_interval(secs => :seconds)"
+        )
         with self.writer.begin() as connection:
-            connection.exec_driver_sql(
-                f"SELECT pg_advisory_xact_lock({WRITE_LOCK})"
-                if alone
-                else f"SELECT pg_advisory_xact_lock_shared({WRITE_LOCK}), "
-                f"set_config('idle_in_transaction_session_timeout', '{STALL_SECONDS}s', true)"
-            )
-            yield Transaction(self, connection, alone)
+            connection.execute(stalled, {"name": BESIDE_OTHERS, "seconds": STALL_SECONDS})
 
     def insert_columns(self, connection: sa.Connection, table: sa.Table, columns: Mapping[str, Any]) -> None:
         import pyarrow as pa

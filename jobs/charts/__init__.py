@@ -4,13 +4,14 @@ from functools import cache
 from html import escape
 from pathlib import Path
 
+from betatrail.jobs.charts.canvas import Canvas
+from betatrail.jobs.charts.layouts import across_keys, of_key
 from betatrail.jobs.charts.marks import THEME, Spec
-from betatrail.jobs.charts.panels import Canvas
 from betatrail.storage import Store
 from betatrail.storage.paths import detail_of, path_of
 from betatrail.storage.recall import Recall
 from betatrail.stream.errors import InputError, NotFoundError
-from betatrail.stream.times import Moment
+from betatrail.stream.times import EARLIEST, LATEST, Moment
 from betatrail.stream.writers import to_json
 
 MOST_KEYS = 20
@@ -24,25 +25,25 @@ def panels(
     known_at: Moment | None = None,
     by_step: bool = False,
     overlay: Moment | None = None,
+    span: tuple[int, int] = (EARLIEST, LATEST),
 ) -> list[Spec]:
     """One key in full, or several side by side. `overlay` adds what was believed at that time."""
     with store.scope(model, known_at) as scope:
         recall, keys = Recall(scope), scope.keys(key)
         if len(keys) > MOST_KEYS:
             raise InputError(f"{model} has {len(keys):,} keys, and a chart can show {MOST_KEYS}. Name one.")
-        paths = [path for name, number in keys.items() if (path := path_of(recall, name, number))]
-        if not paths:
-            raise NotFoundError(f"{model} has learned nothing yet. `betatrail status` shows its stream.")
-        canvas = Canvas(by_step, scope.precision)
-        if len(paths) > 1:
-            return canvas.across_keys(paths)
-        [path] = paths
-        detail = detail_of(recall, path)
+        found = (path_of(recall, name, number, span, len(keys)) for name, number in keys.items())
+        if not (paths := list(filter(None, found))):
+            when = "yet" if span == (EARLIEST, LATEST) else "in that span"
+            raise NotFoundError(f"{model} has learned nothing {when}. `betatrail status` shows its stream.")
+        canvas, [path, *others] = Canvas(by_step, scope.precision), paths
+        detail = None if others else detail_of(recall, path)
     earlier = None
-    if overlay is not None:
+    if detail and overlay is not None:
         with store.scope(model, overlay) as scope:
-            earlier = path_of(Recall(scope), path.key, scope.keys(path.key)[path.key])
-    return canvas.of_key(path, detail, earlier)
+            earlier = path_of(Recall(scope), path.key, scope.keys(path.key)[path.key], span)
+    charts = of_key(canvas, path, detail, earlier) if detail else across_keys(canvas, paths)
+    return [chart for chart in charts if chart["layer"]]
 
 
 def save(specs: list[Spec], title: str, target: Path) -> None:

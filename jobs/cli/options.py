@@ -34,6 +34,8 @@ config = click.option(
 key = click.option("--key", multiple=True, callback=_only_one, help="One key, such as a symbol.")
 keys = click.option("--key", "keys", multiple=True, help="Only this key; may be repeated.")
 at = click.option("--at", metavar="TIME|STEP", help="As of this time in the data, or this step.")
+start = click.option("--from", "start", metavar="TIME", help="The earliest time.")
+end = click.option("--to", "end", metavar="TIME", help="The latest time; a bare date means its end.")
 known_at = click.option("--known-at", metavar="TIME", help="What the store would have said at this time.")
 level = click.option("--level", type=float, default=0.95, show_default=True, help="Of the intervals.")
 tests = click.option(

@@ -11,8 +11,8 @@ from betatrail.stream.errors import InputError
 @click.command()
 @click.argument("model")
 @options.keys
-@click.option("--from", "start", metavar="TIME", help="The earliest time.")
-@click.option("--to", "end", metavar="TIME", help="The latest time; a bare date means its end.")
+@options.start
+@options.end
 @click.option("--every", type=click.IntRange(1, 2**31), default=1, metavar="N", help="Only every Nth step.")
 @options.known_at
 @click.option("--revisions", is_flag=True, help="List what was restated, when, and how far estimates moved.")
@@ -136,6 +136,8 @@ def compare(
 @click.argument("model")
 @click.option("--out", type=options.path_type, required=True, help="A .png, .svg or .html file.")
 @options.key
+@options.start
+@options.end
 @options.known_at
 @click.option("--overlay", metavar="TIME", help="Add what was believed at this time.")
 @click.option("--by-step", is_flag=True, help="Draw over steps instead of time.")
@@ -144,6 +146,8 @@ def plot(
     model: str,
     out: Path,
     key: str | None,
+    start: str | None,
+    end: str | None,
     known_at: str | None,
     overlay: str | None,
     by_step: bool,
@@ -151,12 +155,14 @@ def plot(
 ) -> None:
     """Draw a model's coefficients, forecasts and learning curve."""
     from betatrail.jobs import charts
+    from betatrail.storage.history import Selection
 
     if out.suffix.lower() not in charts.FORMATS:
         raise InputError(f"--out must end in {', '.join(charts.FORMATS)}; not {out}.")
     title = ", ".join(filter(None, [model, key, known_at and f"as known at {known_at}"]))
     with options.opened(config, model) as store, options.replacing(out) as draft:
-        charts.save(charts.panels(store, model, key, known_at, by_step, overlay), title, draft)
+        span = Selection(start=start, end=end).span
+        charts.save(charts.panels(store, model, key, known_at, by_step, overlay, span), title, draft)
     click.echo(f"Wrote {out}.", err=True)
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from betatrail.jobs import charts, sample
 from betatrail.jobs.charts.marks import extremes
 from betatrail.storage import paths
+from betatrail.storage.history import Selection
 from support.models import sample_rows
 
 
@@ -61,3 +62,14 @@ def test_a_long_history_is_drawn_from_outlines_and_keeps_its_spike(project, monk
     ]:
         assert len(values) < 40
         assert pd.Series(values).agg(["min", "max"]).tolist() == history[column].agg(["min", "max"]).tolist()
+
+
+def test_a_span_zooms_in(project):
+    project.configure(streams={"s": {"source": "push"}}, models={"m": {"target": "dax", "half_life": 5}})
+    project.run("ingest", "s", sample.PRICES)
+    span = Selection(start="1997-10-01", end="1997-10-31").span
+    [chart, *_] = charts.panels(project.store, "m", span=span)
+    assert (
+        drawn(chart)[0]
+        == project.store.history("m", start="1997-10-01", end="1997-10-31")["intercept"].tolist()
+    )

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from betatrail.jobs import replay
-from betatrail.storage import feeds
+from betatrail.storage import feeds, postgres
+from betatrail.stream.errors import StoreError
 from betatrail.stream.sources.base import Move, StaleCursorError
 from support.fake_feeds import FakeFeed
 from support.kafka_cluster import Topic
@@ -41,6 +42,18 @@ def test_an_overtaken_writer_commits_nothing(each_project):
         10,
         {"part": {"offset": 10}},
     )
+
+
+def test_a_writer_that_stalls_within_a_statement_loses_its_keys(shared, monkeypatch):
+    monkeypatch.setattr(postgres, "STALL_SECONDS", 0.5)
+    shared.configure(streams={"s": {"source": "push", **LAYOUT}}, models={"m": LINE}).push("s", RECORDS[:50])
+    with pytest.raises(StoreError), shared.store.database.writing(alone=False) as stalled:
+        stalled.connection.exec_driver_sql("SELECT * FROM bt_keys FOR UPDATE")
+        with stalled.connection.connection.cursor().copy("COPY bt_commits FROM STDIN"):
+            with pytest.raises(StoreError, match="lock timeout"):
+                shared.push("s", RECORDS[50:60])
+            shared.push("s", RECORDS[50:60])
+    assert rows_stored(shared) == 60
 
 
 @pytest.mark.parametrize(
