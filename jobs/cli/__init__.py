@@ -40,9 +40,7 @@ def main() -> None:
 
     Start with `betatrail demo`.
     """
-    # Imports and rows make many objects but few cycles, and at exit none is worth collecting.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # at exit nothing is worth collecting
     logging.getLogger("bs4").setLevel(logging.ERROR)  # yfinance has it parse empty pages
     # It warns of each overlap that it skips.
     logging.getLogger("apscheduler").setLevel(logging.ERROR)

@@ -30,7 +30,7 @@ BAR_MODEL = {"target": "logret(close)"}
 
 # Forked from a server that has the libraries loaded, so that kills land in work and not in imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["support.kill_runs", "support.warm"])
+PROCESSES.set_forkserver_preload(["support.project", "support.fake_yahoo", "support.warm"])
 
 
 def _run(words, ready):
@@ -82,9 +82,9 @@ def kill_runs(kills, seed=0):
             with TemporaryDirectory() as folder, Project(Path(folder)) as project:
                 words, expected = _prepare(project, kind, yahoo)
                 words, before = [*words, "--config", project.config], project.store.history("m")
-                has_ended, took = _attempt(
-                    words, chance.uniform(0, durations[kind]) if kind in durations else None
-                )
+                # Past the usual end too, or no kill would land between the commit and the exit.
+                delay = chance.uniform(0, 1.3 * durations[kind]) if kind in durations else None
+                has_ended, took = _attempt(words, delay)
                 after = project.store.history("m")
                 is_old = after.equals(before)
                 assert not (has_ended and is_old), "an acknowledged change was lost"
