@@ -39,12 +39,18 @@ def _run(words, ready):
     main(words)
 
 
-def _attempt(words, seconds):
-    """Whether the command ended before it was killed, and how long it ran."""
+def _attempt(words, seconds, wal=None):
+    """Whether the command ended before it was killed, and how long it ran.
+
+    With `wal`, the seconds count from the first write to that file.
+    """
+    written = wal and wal.stat().st_mtime_ns
     process = PROCESSES.Process(target=_run, args=(list(map(str, words)), ready := PROCESSES.Event()))
     process.start()
     assert ready.wait(120)
     began = time.monotonic()
+    while wal and process.is_alive() and wal.stat().st_mtime_ns == written:
+        time.sleep(0.0002)
     process.join(seconds)
     process.kill()
     process.join()
@@ -82,16 +88,18 @@ def kill_runs(kills, seed=0):
             with TemporaryDirectory() as folder, Project(Path(folder)) as project:
                 words, expected = _prepare(project, kind, yahoo)
                 words, before = [*words, "--config", project.config], project.store.history("m")
-                # Past the usual end too, or no kill would land between the commit and the exit.
-                delay = chance.uniform(0, 1.3 * durations[kind]) if kind in durations else None
-                has_ended, took = _attempt(words, delay)
+                if kind not in durations:
+                    has_ended, durations[kind] = _attempt(words, None)
+                elif chance.random() < 0.5:
+                    has_ended, _ = _attempt(words, chance.uniform(0, durations[kind]))
+                else:  # a commit is so short that even chances would all but never hit it
+                    wal = Path(folder) / "betatrail.db-wal"
+                    has_ended, _ = _attempt(words, chance.uniform(0, 0.2) ** 2, wal)
                 after = project.store.history("m")
                 is_old = after.equals(before)
                 assert not (has_ended and is_old), "an acknowledged change was lost"
                 assert_same_bits(after, before if is_old else expected)
-                if has_ended:
-                    durations[kind] = took
-                else:
+                if not has_ended:
                     outcomes[kind, "old" if is_old else "new"] += 1
                 project.run(*words[:-2])
                 assert_same_bits(project.store.history("m"), expected)
