@@ -156,7 +156,7 @@ class SQLite(Database):
         # With no isolation level the driver begins nothing itself, so DDL rolls back too.
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
-            BUSY_SECONDS,
+            timeout=BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             uri=True,

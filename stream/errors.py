@@ -43,5 +43,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise BetatrailError(
-            f'This needs the {extra} extra: run pip install ".[{extra}]" in the betatrail folder.'
+            f'This needs the {extra} extra: run pip install -e ".[{extra}]" in the betatrail folder.'
         ) from None

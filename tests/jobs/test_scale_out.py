@@ -70,7 +70,7 @@ def test_a_missing_extra_gets_one_line(project, monkeypatch, module, words, extr
         .run(*words, ok=False)
         .stderr.splitlines()
     )
-    assert f'pip install ".[{extra}]"' in line
+    assert f'pip install -e ".[{extra}]"' in line
 
 
 @pytest.mark.slow
