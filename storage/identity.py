@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from betatrail.storage import catalog
 from betatrail.storage.log import KEY_ID, SEQ, Log
-from betatrail.stream.design import TRUTH
 from betatrail.stream.expressions import Input
 from betatrail.stream.observations import (
     ID,
@@ -25,6 +24,7 @@ from betatrail.stream.observations import (
     cell_columns,
     concatenate,
     learning_order,
+    value_of,
 )
 from betatrail.stream.times import EARLIEST
 
@@ -164,8 +164,8 @@ def _spoils_a_number(rows: pa.Table, order: Ints, identities: Any, needed: Colle
 def _unreadable(rows: pa.Table, name: str) -> Bools:
     is_bad: Bools = np.isinf(rows[name].to_numpy())
     if name + TEXT in rows.column_names:
-        words = rows[name + TEXT].to_pandas()
-        is_bad |= (words.notna() & ~words.str.strip().str.lower().isin(TRUTH)).to_numpy()
+        places, words = pd.factorize(rows[name + TEXT].to_pandas())
+        is_bad |= ~np.isfinite([*map(value_of, words), 0.0])[places]
     return is_bad
 
 

@@ -9,11 +9,18 @@ import pyarrow as pa
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.expressions import CLOCK, LARGEST, Expression, Input, label_code
-from betatrail.stream.observations import TEXT, TIME, Bools, Floats, Ints, empty_floats
+from betatrail.stream.observations import (
+    TEXT,
+    TIME,
+    Bools,
+    Floats,
+    Ints,
+    empty_floats,
+    plain_number,
+    value_of,
+)
 from betatrail.stream.pieces import Continued, Pieces
 from betatrail.stream.ragged import Ragged, ranges
-
-TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 Objection = tuple[Bools, str]  # which rows, and why
 
@@ -90,13 +97,11 @@ class Design:
         values = [np.nan]
         for column, as_label in self.inputs:
             text = str(given.get(column, "nan")).strip()
-            try:
-                values.append(TRUTH[text.lower()] if not as_label and text.lower() in TRUTH else float(text))
-            except ValueError:
-                if not as_label:
-                    raise InputError(f"The value of {column} must be a number, not {text!r}.") from None
-                values.append(code := label_code(text))
-                self.labels[code] = text
+            if (value := plain_number(text)) is None:
+                value = self._from_text([text], as_label)[0]
+                if np.isnan(value):
+                    raise InputError(f"The value of {column} must be a number, not {text!r}.")
+            values.append(value)
         return self.evaluate(np.append(tail, values).reshape(-1, len(values)).T)[:, -1].copy()
 
     def evaluate(self, cells: Iterable[Floats]) -> Floats:
@@ -108,6 +113,12 @@ class Design:
                 values[:] = expression.evaluate(columns)
         return rows
 
+    def _from_text(self, words: list[str], as_label: bool) -> list[float]:
+        if not as_label:
+            return list(map(value_of, words))
+        self.labels.update(zip(codes := list(map(label_code, words)), words, strict=True))
+        return codes
+
     def _read(self, batch: pa.Table, source: Input) -> tuple[Floats, list[Objection]]:
         """A column's values, and objections to the cells that cannot be used."""
         name, names = source.column, batch.schema.names
@@ -117,12 +128,7 @@ class Design:
         has_text = np.zeros(len(batch), np.bool_)
         if name + TEXT in names:
             encoded = batch[name + TEXT].combine_chunks().dictionary_encode()
-            words = encoded.dictionary.to_pylist()
-            if source.as_label:
-                codes = [label_code(word) for word in words]
-                self.labels.update(zip(codes, words, strict=True))
-            else:
-                codes = [TRUTH.get(word.strip().lower(), np.nan) for word in words]
+            codes = self._from_text(encoded.dictionary.to_pylist(), source.as_label)
             has_text = encoded.is_valid().to_numpy(zero_copy_only=False)
             values = values.copy()
             values[has_text] = np.array(codes)[encoded.indices.drop_null().to_numpy()]

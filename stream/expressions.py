@@ -8,13 +8,14 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betatrail.stream.errors import InputError, suggest
 from betatrail.stream.kernels.arrays import exponentials, log_ratios, logarithms
-from betatrail.stream.observations import TIME, Floats, column_name
+from betatrail.stream.observations import TIME, Floats, column_name, plain_number
 from betatrail.stream.times import parse_span
 
 LARGEST = 1e100  # beyond this, squares and their sums would overflow
@@ -172,6 +173,8 @@ def _build(node: ast.expr, as_label: bool = False) -> Expression:
         case ast.Attribute(value=ast.Name() | ast.Attribute()) if "(" not in text:
             return _read(Input(column_name(text), as_label))
         case ast.Constant(value=str(label)) if as_label:
+            if (value := plain_number(label)) is not None and isfinite(value) and label_code(label) != value:
+                raise InputError(f"a cell {label} is the number {number_label(value)}: leave out the quotes.")
             return _constant(label_code(label), text)
         case ast.Constant(value=str()):
             raise InputError(f"the text {text} can only be compared, with == or !=.")

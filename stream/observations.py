@@ -10,6 +10,9 @@
 A cell is a number, text or missing whatever its neighbours are, so that how rows are split into
 batches never changes what they mean. User columns cannot collide with the others, because
 `column_name` leaves neither a leading underscore nor a colon.
+
+Digits that a float would not give back, as in 007 or a 19-digit id, are a code. A code is text, so
+that categories stay apart, and arithmetic reads its value.
 """
 
 import re
@@ -27,6 +30,8 @@ TIME = "_time"
 KEY = "_key"
 ID = "_id"
 TEXT = ":text"
+EXACT_INTEGERS = 2**53  # from here on, float64 cannot tell neighbouring integers apart
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _NOT_A_NUMBER = 2**30  # in place of the count of digits, so that other ids sort after numbers
 
 Floats = NDArray[np.float64]
@@ -50,6 +55,25 @@ def empty_floats(rows: int, columns: int) -> Floats:
 def column_name(heading: str) -> str:
     """Lower case, with each run of other characters than letters and digits made one `_`."""
     return re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
+
+
+def is_code(text: str) -> bool:
+    if not re.fullmatch(r"[+-]?[0-9]+", text):
+        return False
+    return (text.startswith("0") and text != "0") or abs(float(text)) >= EXACT_INTEGERS
+
+
+def plain_number(text: str) -> float | None:
+    """The number that a cell so written is; None if it is text."""
+    try:
+        return None if "_" in text or is_code(text.strip()) else float(text)
+    except ValueError:
+        return None
+
+
+def value_of(text: str) -> float:
+    """What a text cell counts for in arithmetic; NaN if nothing."""
+    return float(text) if is_code(text) else TRUTH.get(text.strip().lower(), np.nan)
 
 
 def cell_columns(batch: pa.Table) -> list[str]:

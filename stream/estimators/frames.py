@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.listing import as_array
-from betatrail.stream.observations import TEXT, Ints
+from betatrail.stream.observations import EXACT_INTEGERS, TEXT, Ints, plain_number
 
 
 def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
@@ -20,7 +20,9 @@ def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
     if len(column) != rows:
         raise InputError(f"{name} has {len(column):,} values, but y has {rows:,}.")
     if pd.api.types.is_numeric_dtype(column):
-        return {name: column.to_numpy(float, na_value=np.nan)}
+        numbers = column.to_numpy(float, na_value=np.nan)
+        if column.dtype.kind not in "iu" or not (np.abs(numbers) >= EXACT_INTEGERS).any():
+            return {name: numbers}
     places, distinct = pd.factorize(column)
     numbers = np.array([*map(_number, distinct), np.nan])
     words = [
@@ -33,12 +35,13 @@ def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
 
 
 def _number(value: Any) -> float:
+    """NaN for what is text."""
     try:
-        return float(value)
-    except (TypeError, ValueError):
-        return np.nan
-    except OverflowError:
-        return np.inf
+        is_spelled = isinstance(value, str) or pd.api.types.is_integer(value)
+        number = plain_number(str(value)) if is_spelled else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = None
+    return np.nan if number is None else number
 
 
 def as_times(time: Any, index: pd.Index) -> Any:

@@ -17,6 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.files import headings, limits, raw
+from betatrail.stream.files.numbers import find_codes
 from betatrail.stream.files.unpacking import HEAD_BYTES, Opener, blocks, decode
 from betatrail.stream.observations import Ints
 
@@ -119,21 +120,17 @@ class Table:
 
     def _parse(self, block: bytes, places: dict[str, int], plain: Collection[str]) -> tuple[raw.Chunk, int]:
         """A block's rows with their lines counted from 0, and its number of lines."""
-        for numeric in (plain, ()) if plain else ((),):
-            with suppress(pa.ArrowInvalid):
-                if columns := self._parse_regular(block, places, numeric):
-                    rows = len(next(iter(columns.values())))
-                    return raw.Chunk(columns, np.arange(rows)), rows
+        with suppress(pa.ArrowInvalid):
+            if columns := self._parse_regular(block, places, plain):
+                rows = len(next(iter(columns.values())))
+                return raw.Chunk(columns, np.arange(rows)), rows
         return self._parse_irregular(block, places)
 
     def _parse_regular(
         self, block: bytes, places: dict[str, int], numeric: Collection[str]
     ) -> dict[str, pa.Array] | None:
-        """The columns, if each line is one full row and the numeric ones hold plain numbers."""
-        types = {
-            str(place): pa.float64() if headings.field_of(name) in numeric else pa.string()
-            for name, place in places.items()
-        }
+        """The columns, if each line is one full row."""
+        types = dict.fromkeys(map(str, places.values()), pa.string())
         table = arrow_csv.read_csv(
             pa.BufferReader(block),
             arrow_csv.ReadOptions(
@@ -142,17 +139,17 @@ class Table:
                 block_size=len(block) + 1,
             ),
             arrow_csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(column_types=types, include_columns=types, null_values=NULLS),
+            arrow_csv.ConvertOptions(column_types=types, include_columns=types),
         )
         if b'"' in block:
             lines = block.count(b"\n") + (not block.endswith(b"\n"))
             if table.num_rows != lines or f'{self.separator} "'.encode() in block:
                 return None
-        columns = dict(zip(places, map(raw.one_array, table.columns), strict=True))
-        numbers = [column for column in columns.values() if column.type == pa.float64()]
-        if any(map(raw.has_long_integers, numbers)) or _may_have_blank_rows(columns.values()):
-            return None
-        return columns
+        columns = {
+            name: _as_numbers(text) if headings.field_of(name) in numeric else text
+            for name, text in zip(places, map(raw.one_array, table.columns), strict=True)
+        }
+        return None if _may_have_blank_rows(columns.values()) else columns
 
     def _parse_irregular(self, block: bytes, places: dict[str, int]) -> tuple[raw.Chunk, int]:
         """Pads short rows, drops blank ones and rejects long ones."""
@@ -177,6 +174,20 @@ class Table:
         found = zip(lines[is_long].tolist(), contents, strict=True)
         faults = [raw.Fault(line, reason, content) for line, content in found]
         return raw.Chunk(columns, lines[keep], faults), int(spans.sum())
+
+
+def _as_numbers(text: pa.Array) -> pa.Array:
+    """Numbers if every cell is a plain one or missing, and otherwise the text."""
+    cells = text
+    try:
+        numbers = cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        cells = pc.ascii_trim_whitespace(text)
+        try:
+            numbers = raw.blank(cells, pc.is_in(cells, pa.array(NULLS))).cast(pa.float64())
+        except pa.ArrowInvalid:
+            return text
+    return numbers if find_codes(cells, numbers) is None else text
 
 
 def _may_have_blank_rows(columns: Collection[pa.Array]) -> bool:

@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from betatrail.stream.files import raw
-from betatrail.stream.observations import Ints
+from betatrail.stream.observations import EXACT_INTEGERS, Bools, Ints
 
 # A decimal mark; or "plain" to read only what float() reads; or "either" while it is undecided.
 Notation = Literal[".", ",", "plain", "either"]
@@ -57,12 +58,23 @@ def _read_text(text: pa.Array, notation: Notation) -> tuple[pa.Array, pa.Array]:
     if notation != "plain" and rest.null_count < len(rest):
         numbers = pc.coalesce(numbers, _read_written(rest, notation))
         rest = raw.blank(rest, numbers.is_valid())
-    if raw.has_long_integers(numbers):
-        is_long = pc.greater_equal(pc.abs(numbers), float(raw.EXACT_INTEGERS))
-        is_long = pc.and_kleene(is_long, pc.match_substring_regex(text, r"^[+-]?\d+$"))
-        is_long = is_long.fill_null(False)
-        return raw.blank(numbers, is_long), pc.if_else(is_long, text, rest)
+    if (is_code := find_codes(text, numbers)) is not None:
+        return raw.blank(numbers, is_code), pc.if_else(is_code, text, rest)
     return numbers, rest
+
+
+def find_codes(text: pa.Array, numbers: pa.Array) -> Bools | None:
+    """`observations.is_code` for a column that has been read as `numbers`; None if it has none."""
+    values = numbers.to_numpy(False)
+    whole = (values == np.floor(values)).nonzero()[0]
+    if not len(whole):
+        return None
+    spelled = text.take(whole) if len(whole) < len(text) else text
+    is_code = np.zeros(len(text), np.bool_)
+    is_code[whole] = raw.matches(spelled, r"^0\d+$")
+    if (is_long := np.abs(values[whole]) >= EXACT_INTEGERS).any():
+        is_code[whole] |= is_long & raw.matches(spelled, r"^[+-]?\d+$")
+    return is_code if is_code.any() else None
 
 
 def _read_written(text: pa.Array, mark: str) -> pa.Array:

@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from betatrail.stream.observations import Bools, Ints
+from betatrail.stream.observations import EXACT_INTEGERS, Bools, Ints
 
-EXACT_INTEGERS = 2**53  # from here on, float64 cannot tell neighbouring integers apart
 MIXED = pa.struct({"number": pa.float64(), "text": pa.string()})
 SAMPLE_ROWS = 1_000
 CHUNK_ROWS = 1 << 17

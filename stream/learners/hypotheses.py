@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 from scipy import special
 
-from betatrail.stream.design import TRUTH
 from betatrail.stream.engine import Reading
 from betatrail.stream.expressions import LARGEST, label_code, number_label
 from betatrail.stream.folds import MOST_TERMS
@@ -30,7 +29,7 @@ from betatrail.stream.kernels.lanes import Address, at
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.kernels.weights import weigh
 from betatrail.stream.learners.base import Kind, Learner, Sizes
-from betatrail.stream.observations import Floats
+from betatrail.stream.observations import TRUTH, Floats
 from betatrail.stream.settings import Settings
 
 # The constants go on with each hypothesis' log prior, and then for each outcome a line: its

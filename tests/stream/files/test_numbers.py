@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from betatrail.stream.errors import InputError
+from betatrail.stream.observations import plain_number
 
 
 def column(*cells):
@@ -25,10 +26,21 @@ def column(*cells):
         {"true": "true", "No": "No", "1": 1, "0": 0},
         {"1A": "1A", "1B": "1B", "2C": "2C"},
         {"0.5": 0.5, "9007199254740991": 2**53 - 1, "9007199254740993": "9007199254740993"},
+        {"7": 7, "007": "007", " 01067 ": "01067", "0": 0, "00": "00", "07.5": 7.5, "": None},
     ],
 )
 def test_cells(read, cells):
     assert read(column(*cells), "x")["x"] == list(cells.values())
+
+
+@given(st.lists(st.from_regex(r"[+-]?[0-9]{1,18}(\.[0-9])?", fullmatch=True), min_size=1))
+def test_a_cell_means_the_same_in_a_column_and_alone(read, cells):
+    alone = [cell if plain_number(cell) is None else float(cell) for cell in cells]
+    assert read(column(*cells), "x", decimal=".")["x"] == alone
+
+
+def test_a_code_far_down_a_column_of_numbers_keeps_its_spelling(read):
+    assert read(column(*["1.5"] * 3000, "007"), "x")["x"][-2:] == [1.5, "007"]
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1))
