@@ -25,6 +25,8 @@ def parse_yaml(text: str | bytes, name: str) -> Any:
             cause = "indent with spaces, not tabs"
         if hasattr(error, "encoding"):
             cause += ". Save the file as UTF-8"
+        elif "\xa0".encode() in (text.encode() if isinstance(text, str) else text):
+            cause += ". The text has no-break spaces, which YAML takes for letters: retype them as spaces"
         raise InputError(f"{name}{f', line {mark.line + 1}' if mark else ''}: {cause}.") from None
 
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from betatrail.storage.log import SEQ
-from betatrail.storage.recall import At, Recall
+from betatrail.storage.recall import At, Recall, bounds
 from betatrail.storage.scope import Scope
 from betatrail.stream.errors import InputError, NotFoundError, suggest
 from betatrail.stream.inference import comparison
 from betatrail.stream.inference.summary import RECENT_ROWS, check_level, estimates_by_key, summarise
 from betatrail.stream.kernels.fold import STEP, VERDICT
+from betatrail.stream.times import EARLIEST, Moment, parse_time
 
 
 def summary(
@@ -58,11 +59,13 @@ def predictions(
     return told
 
 
-def compare_keys(scope: Scope, term: str | None, keys: Sequence[str], seed: int | None) -> dict[str, Any]:
+def compare_keys(
+    scope: Scope, term: str | None, keys: Sequence[str], at: At, seed: int | None
+) -> dict[str, Any]:
     recall = Recall(scope)
-    fold, states = recall.fold, recall.each()
+    fold, states = recall.fold, recall.each(at)
     if keys:
-        states = {key: recall.one(key)[1].state for key in keys}
+        states = {key: recall.one(key, at)[1].state for key in keys}
     if not fold.terms:
         raise InputError(f"{scope.model.name} has no terms by which to compare its keys.")
     if (term := term or fold.main_term) not in fold.terms:
@@ -82,12 +85,14 @@ def compare_keys(scope: Scope, term: str | None, keys: Sequence[str], seed: int 
     outcomes = None
     if fold.model.is_mean_of_outcomes:
         numbers, actual = scope.keys(None), VERDICT.index("actual")
-        outcomes = {key: recall.at(numbers[key], rows=None).recent.verdicts[actual] for key in beliefs}
+        outcomes = {key: recall.at(numbers[key], at, rows=None).recent.verdicts[actual] for key in beliefs}
     ranked = comparison.compare_keys(beliefs, steps, outcomes, np.random.default_rng(seed))
     return {"compared": "keys", "model": scope.model.name, "by": term, **ranked}
 
 
-def compare_models(scopes: Sequence[Scope], keys: Sequence[str], seed: int | None) -> dict[str, Any]:
+def compare_models(
+    scopes: Sequence[Scope], keys: Sequence[str], start: Moment | None, at: At, seed: int | None
+) -> dict[str, Any]:
     recalls = {scope.model.name: Recall(scope) for scope in scopes}
     subjects = {f"{recall.fold.model.outcome()} on {recall.scope.stream.name}" for recall in recalls.values()}
     if len(subjects) > 1 or len(recalls) < 2:
@@ -96,7 +101,9 @@ def compare_models(scopes: Sequence[Scope], keys: Sequence[str], seed: int | Non
         )
     numbers = list(scopes[0].keys(list(keys) or None).values())
     rows = pd.concat(
-        {name: _verdicts(recall, numbers) for name, recall in recalls.items()}, axis=1, join="inner"
+        {name: _verdicts(recall, numbers, start, at) for name, recall in recalls.items()},
+        axis=1,
+        join="inner",
     )
     # A model without a predictive density leaves only the errors to go by.
     by = "log_score" if rows.xs("log_score", axis=1, level=1).notna().any().all() else "minus_squared_error"
@@ -114,12 +121,14 @@ def compare_models(scopes: Sequence[Scope], keys: Sequence[str], seed: int | Non
     return {"compared": "models", "by": by, **ranked}
 
 
-def _verdicts(recall: Recall, keys: list[int]) -> pd.DataFrame:
+def _verdicts(recall: Recall, keys: list[int], start: Moment | None, at: At) -> pd.DataFrame:
+    since, (until, last_step) = EARLIEST if start is None else parse_time(start), bounds(at)
     parts = [pd.DataFrame(columns=["time", "key", "seq", "log_score", "error"], dtype=np.int64)]
-    for stretch in recall.stretches(keys):
+    for stretch in recall.stretches(keys, until):
         verdicts, seqs = (stretch.folded.verdicts, stretch.batch[SEQ].to_numpy()[stretch.folded.positions])
         error = np.nan if recall.fold.model.has_labels else verdicts["actual"] - verdicts["forecast"]
         place = {"time": stretch.times, "key": stretch.keys, "seq": seqs}
-        parts.append(pd.DataFrame({**place, "log_score": verdicts["log_score"], "error": error}))
+        part = pd.DataFrame({**place, "log_score": verdicts["log_score"], "error": error})
+        parts.append(part[(stretch.times >= since) & (stretch.folded.steps <= last_step)])
     rows = pd.concat(parts).set_index(["time", "key", "seq"])
     return rows.assign(minus_squared_error=-(rows["error"] ** 2))

@@ -48,7 +48,7 @@ class Recall:
             )
         for name, number in keys.items():
             if (found := self.at(number, at, rows)).head.step:
-                if (step := _bounds(at)[1]) != LATEST and found.head.step < step:
+                if (step := bounds(at)[1]) != LATEST and found.head.step < step:
                     raise InputError(f"There is no step {step}: the last is {found.head.step}.")
                 return name, found
         when = "yet" if at is None and self.scope.is_present else "by then"
@@ -72,7 +72,7 @@ class Recall:
 
     def at(self, key: int, at: At = None, rows: int | None = 0) -> Recalled:
         """A key's state, with up to `rows` of its latest rows; None keeps them all."""
-        until, last_step = _bounds(at)
+        until, last_step = bounds(at)
         if last_step != LATEST:
             until = checkpoints.time_by_step(
                 self.connection, self.model.id, key, last_step, self.scope.horizon
@@ -141,7 +141,7 @@ class Recall:
         )
 
 
-def _bounds(at: At) -> tuple[int, int]:
+def bounds(at: At) -> tuple[int, int]:
     """The last time and the last step to fold."""
     if at is None:
         return LATEST, LATEST

@@ -103,6 +103,8 @@ class Store:
         *models: str,
         keys: Sequence[str] = (),
         term: str | None = None,
+        start: Moment | None = None,
+        at: Moment | int | None = None,
         known_at: Moment | None = None,
         seed: int | None = None,
     ) -> dict[str, Any]:
@@ -111,11 +113,15 @@ class Store:
 
         if not models:
             raise InputError("Name one model to compare its keys, or several to compare them.")
+        if start is not None and len(models) == 1:
+            raise InputError(
+                "Keys are compared by all that they remember. Give the model a half_life or window."
+            )
         with self.database.reading() as connection:
             scopes = [Scope(connection, model, known_at) for model in models]
             if len(scopes) == 1:
-                return inquiry.compare_keys(scopes[0], term, keys, seed)
-            return inquiry.compare_models(scopes, keys, seed)
+                return inquiry.compare_keys(scopes[0], term, keys, at, seed)
+            return inquiry.compare_models(scopes, keys, start, at, seed)
 
     def status(self) -> dict[str, Any]:
         with self.database.reading() as connection:

@@ -30,7 +30,7 @@ class DamagedStateError(BetatrailError):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the nearest valid one, or else the choices."""
     choices = list(valid)
-    if nearest := get_close_matches(name, choices, n=1):
+    if nearest := get_close_matches(name, choices, n=1) or get_close_matches(name.lower(), choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     if not choices:
         return "There are none yet."

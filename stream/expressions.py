@@ -5,6 +5,7 @@ Every value is a float. Text that is compared or counted travels as its `label_c
 
 import ast
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
@@ -122,8 +123,10 @@ def parse(text: str, as_label: bool = False) -> Expression:
     """With `as_label`, a column that stands alone or under `lag` may hold text."""
     if len(text) > LONGEST_EXPRESSION:
         raise InputError(f"An expression may have at most {LONGEST_EXPRESSION:,} characters.")
+    # Outside quotes, a line break or a pasted no-break space is a space.
+    spaced = re.sub(r"""("[^"]*"|'[^']*')|\s""", lambda found: found[1] or " ", text.strip())
     try:
-        return _build(ast.parse(text.strip(), mode="eval").body, as_label)
+        return _build(ast.parse(spaced, mode="eval").body, as_label)
     except InputError as error:
         raise InputError(f"in {text!r}: {error}") from None
     except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError):

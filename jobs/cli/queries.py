@@ -114,6 +114,8 @@ def predict(
 @options.keys
 @click.option("--term", help="The term by which to rank keys.  [default: the last]")
 @click.option("--seed", type=click.IntRange(0), help="Makes the Thompson draw repeatable.")
+@options.start
+@options.at
 @options.known_at
 @options.formats("json")
 @options.config
@@ -122,13 +124,15 @@ def compare(
     keys: tuple[str, ...],
     term: str | None,
     seed: int | None,
+    start: str | None,
+    at: str | None,
     known_at: str | None,
     style: str | None,
     config: Path,
 ) -> None:
     """Rank several models on the same rows, or the keys of one model."""
     with options.opened(config, *models) as store:
-        told = store.compare(*models, keys=keys, term=term, known_at=known_at, seed=seed)
+        told = store.compare(*models, keys=keys, term=term, start=start, at=at, known_at=known_at, seed=seed)
     options.show(told, style, reports.comparison)
 
 

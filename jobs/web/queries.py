@@ -130,11 +130,17 @@ def routes(daemon: "Daemon", is_stopping: Callable[[], bool]) -> APIRouter:
         key: Texts,
         others: Annotated[list[Text], Query(alias="with", default_factory=list)],
         term: Text | None = None,
+        start: Annotated[Text | None, Query(alias="from")] = None,
+        at: Text | None = None,
         known_at: Text | None = None,
         seed: Annotated[int | None, Query(ge=0)] = None,
     ) -> Response:
         """Rank the model's keys or, given `with`, this model and others."""
-        return as_json(store.compare(name, *others, keys=key, term=term, known_at=known_at, seed=seed))
+        return as_json(
+            store.compare(
+                name, *others, keys=key, term=term, start=start, at=at, known_at=known_at, seed=seed
+            )
+        )
 
     @api.get("/models/{name}/charts")
     def model_charts(

@@ -127,6 +127,8 @@ def test_a_mistake_gets_one_message(words, message):
             "models: {m: {target: y}}\nalerts: {a: {model: m, when: intercep > 1, notify: '${X}'}}",
             "Did you mean 'intercept'?",
         ),
+        ("store:\xa0x.db\nlisten: 127.0.0.1:0", "no-break spaces"),
+        ("models: {m: {target: y, learner: RLS}}", "Did you mean 'rls'?"),
         ("listen: everywhere", "listen: write an address and a port"),
     ],
 )
@@ -177,6 +179,23 @@ def test_compare_ranks_models_on_the_rows_that_they_share(project):
     assert told["ranking"][0]["score"] == pytest.approx(both["log_score_x"].mean())
     assert (told["decided"], told["thompson"]) == (True, "line")
     assert "line is best" in project.run("compare", "flat", "line").stdout
+
+
+def test_compare_keeps_to_a_span_of_time(project):
+    rows = sample_rows(400)
+    project.configure(streams=EVENTS, models={"flat": {"target": "y"}, "line": LINE}).ingest("s", rows)
+    start, end = (pd.Timestamp(rows["time"].iloc[n]).isoformat() for n in (150, 299))
+    within = project.store.history("line", start=start, end=end)
+    [best, _] = project.json("compare", "flat", "line", "--from", start, "--at", end)["ranking"]
+    assert (best["n"], best["score"]) == (150, pytest.approx(within["log_score"].mean()))
+
+    firsts = (project.store.history(name).query("step <= 40") for name in ("line", "flat"))
+    early = pd.merge(*firsts, on=["time", "key"]).dropna()
+    assert project.json("compare", "flat", "line", "--at", 40)["ranking"][0]["n"] == len(early)
+    ranking = project.json("compare", "line", "--term", "slope", "--at", end)["ranking"]
+    by_key = {row["name"]: row["estimate"] for row in ranking}
+    assert by_key == within.groupby("key")["slope"].last().to_dict()
+    assert "half_life or window" in project.run("compare", "line", "--from", start, ok=False).stderr
 
 
 def test_the_two_click_logs(project, reference):

@@ -36,6 +36,7 @@ def values(expression, rows=ROWS):
         ("-_2nd ** 2 + 7 % 4 * 2 / 4", [0.5, -2.5, -7.5, -14.5]),
         ("sqrt(abs(exp(log(_2nd)) - 5))", [2, math.sqrt(3), math.sqrt(2), 1]),
         ("1 < _2nd <= 3", [0, 1, 1, 0]),
+        ("_2nd\xa0>\xa01\nand sky != 'rain\xa0'", [0, 1, 1, 1]),
         ("not _2nd == 2 and (sky == 'rain' or sky == '7')", [0, 0, 1, 1]),
         ("sky != lag(sky)", [1, 0, 1]),
         ('elapsed("12h")', [2, 6, 2]),

@@ -100,6 +100,10 @@ def test_a_full_queue_is_refused_and_takes_pushes_again_later(project, monkeypat
         ("m/predict?value=x=0.5&level=0.8", "predict m x=0.5 --level 0.8"),
         ("m/compare?term=slope&seed=3", "compare m --term slope --seed 3"),
         ("m/compare?with=flat&seed=3", "compare m flat --seed 3"),
+        (
+            "m/compare?with=flat&seed=3&from=2024-01-02&at=30",
+            "compare m flat --seed 3 --from 2024-01-02 --at 30",
+        ),
     ],
 )
 def test_routes_give_the_commands_numbers(served, http, route, words):
