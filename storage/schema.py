@@ -44,7 +44,8 @@ def _checkpoint() -> list[Column[Any]]:
     return [*_columns(BigInteger, "time", "seq", "step", "added"), *_columns(LargeBinary, "outline", "state")]
 
 
-commits = _numbered("commits", Column("at", BigInteger, index=True))
+# No commit is ever deleted, so SQLite need not write a counter as well.
+commits = Table("bt_commits", metadata, _serial(), Column("at", BigInteger, index=True))
 streams = _numbered(
     "streams",
     Column("name", Text, unique=True),

@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
+
 from betatrail.stream.kernels.compiler import inline, routine, special_function
+from betatrail.stream.kernels.lanes import LANES, Address, exceeds, load, spread, store, total
 
 _stdtrit = special_function("stdtrit", 2)
-_betaincc = special_function("betaincc", 3)
+_betainc = special_function("betainc", 3)
+_LOG_FACTORIALS = np.array([math.log(math.factorial(count)) for count in range(30)])
 
 
 @inline
@@ -45,35 +49,81 @@ def student_quantile(dof: float, tail: float, z: float) -> float:
 
 
 @inline
-def count_log_mass(count: float, mean: float, excess: float) -> float:
-    """A negative binomial whose variance is mean·(1 + excess)."""
-    size = mean / excess
-    ways = log_rising(size, count) - math.lgamma(count + 1)
-    return ways + count * math.log(excess) - (size + count) * math.log1p(excess)
+def _log_share(value: float, gap: float, whole: float) -> float:
+    """log(value / whole), where `gap` is their difference without its rounding."""
+    return math.log1p(gap / whole) if abs(gap) < whole / 2 else math.log(value / whole)
 
 
 @routine
-def count_quantile(mean: float, excess: float, none: float, probability: float, z: float) -> float:
-    """The least count that reaches `probability`; `none` is the mass at zero."""
-    size, ratio = mean / excess, excess / (1 + excess)
-    if mean < 200 and excess < 50:  # few enough masses to add up
-        count, mass, below = 0.0, none, none
-        while below < probability and mass > 0:
+def count_log_mass(count: float, mean: float, excess: float) -> float:
+    """A negative binomial whose variance is mean·(1 + excess)."""
+    size = mean / excess
+    if min(count, size) < 30:
+        ways = (
+            log_rising(size, count) - _LOG_FACTORIALS[int(count)]
+            if count < 30
+            else log_rising(count + 1, size - 1) - math.lgamma(size)
+        )
+        return ways - count * math.log1p(1 / excess) - size * math.log1p(excess)
+
+    # Stirling's series, arranged so that the large terms cancel before they are rounded.
+    trials, gap = size + count, (count - mean) / (1 + excess)
+    failures = trials / (1 + excess)
+    fit = count * _log_share(failures * excess, -gap, count) + size * _log_share(failures, gap, size)
+    remainder = _stirling_remainder(trials) - _stirling_remainder(size) - _stirling_remainder(count)
+    return fit + remainder - 0.5 * math.log(2 * math.pi * count * trials / size)
+
+
+@inline
+def count_quantiles(
+    mean: float, excess: float, probabilities: Address, normals: Address, out: Address
+) -> None:
+    """For a lane of probabilities, the least counts that reach them. `normals` are their z."""
+    deviation = math.sqrt(mean * (1 + excess))
+    if deviation < 200 and excess < 1000:  # few masses to add up
+        size, ratio = mean / excess, excess / (1 + excess)
+        # The lower tail is thinner than a normal's, so what lies before this count is below rounding.
+        count = float(math.floor(max(mean - 8.5 * deviation, 0.0)))
+        mass = below = math.exp(count_log_mass(count, mean, excess) if count else -size * math.log1p(excess))
+        counts, wanted = spread(count), load(probabilities, 0)
+        while mass > 0:
+            unreached = exceeds(wanted, below)
+            if total(unreached) == 0:
+                break
+            counts = counts + unreached
             mass *= ratio * (size + count) / (count + 1)
             below += mass
             count += 1
-        return count
+        store(out, 0, counts)
+    else:
+        for k in range(LANES):
+            out[k] = _search_count(mean, excess, probabilities[k], normals[k]) if probabilities[k] else 0.0
 
-    # Start at Wilson and Hilferty's guess, stride until the answer is enclosed, then bisect.
+
+@inline
+def _count_at_most(count: float, mean: float, excess: float) -> float:
+    """From the side on which the argument is small, and so keeps its digits."""
+    if excess > 1:
+        return _betainc(mean / excess, count + 1, 1 / (1 + excess), 0)
+    return 1 - _betainc(count + 1, mean / excess, excess / (1 + excess), 0)
+
+
+@routine
+def _search_count(mean: float, excess: float, probability: float, z: float) -> float:
+    """Newton's method from Wilson and Hilferty's guess, kept between what is too low and enough."""
     ninth = (1 + excess) / (9 * mean)
-    guess = float(math.floor(min(mean * max(1 - ninth + z * math.sqrt(ninth), 0.0) ** 3, 1e18)))
-    low, high, stride = -1.0, math.inf, max(1.0, guess * 1e-15)
+    guess = np.floor(min(mean * max(1 - ninth + z * math.sqrt(ninth), 0.0) ** 3, 1e18))
+    low, high = -1.0, math.inf
     while low < guess < high:
-        if _betaincc(guess + 1, size, ratio, 0) < probability:
-            low, guess = guess, guess + stride
+        lack = probability - _count_at_most(guess, mean, excess)
+        mass = math.exp(count_log_mass(guess, mean, excess))
+        if lack > 0:
+            low = guess
+        elif mass > -lack:  # one less would be too low
+            return float(guess)
         else:
-            high, guess = guess, guess - stride
+            high = guess
+        guess += min(np.ceil(lack / mass), guess + 1)
         if not low < guess < high:
-            guess = (low + high) // 2
-        stride *= 2
+            guess = (low + high) // 2 if high < math.inf else 2 * low + 1
     return high

@@ -114,6 +114,12 @@ def larger(typing: Any, a: Any, b: Any) -> Any:
 
 
 @_primitive
+def exceeds(typing: Any, a: Any, b: Any) -> Any:
+    """1 in the lanes where a > b, and 0 in the others."""
+    return _signature(a, b), _operation(lambda to, a, b: to.uitofp(to.fcmp_ordered(">", a, b), _VECTOR))
+
+
+@_primitive
 def spread(typing: Any, value: Any) -> Any:
     return _lanes(types.float64), _operation(lambda builder, value: value)
 

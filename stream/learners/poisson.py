@@ -17,7 +17,7 @@ from betatrail.stream.design import Objection
 from betatrail.stream.engine import Reading
 from betatrail.stream.inference.posterior import Gamma, Posterior, Term
 from betatrail.stream.kernels.compiler import inline
-from betatrail.stream.kernels.distributions import count_log_mass, count_quantile, log_rising
+from betatrail.stream.kernels.distributions import count_log_mass, count_quantiles, log_rising
 from betatrail.stream.kernels.fold import (
     ACTUAL,
     BOUNDS,
@@ -31,16 +31,17 @@ from betatrail.stream.kernels.fold import (
     Update,
     Workspace,
 )
-from betatrail.stream.kernels.lanes import Address
+from betatrail.stream.kernels.lanes import LANES, Address, at
 from betatrail.stream.kernels.sums import add_to, decay_sums, merge_sums
 from betatrail.stream.learners.base import Formula, Kind, Learner, Positive, Sizes
 from betatrail.stream.observations import Floats
 from betatrail.stream.settings import Settings
 
 EXPOSURE = FEATURES
-EVENTS, EXPOSED, LOG_BASE = range(3)  # the sums; the last is the likelihood's constant part
-PRIOR_SHAPE, PRIOR_RATE, ADAPTS, WAITS, TAILS, NORMALS = 0, 1, 2, 3, 4, 7  # the constants
-MEAN, DEVIATION, SHAPE, RATE = range(4)  # the posterior
+EVENTS, EXPOSED, LOG_BASE = range(3)  # the sums; the last is the evidence's constant part
+# The constants. They end in a lane with the probability below each bound, and one with its z.
+PRIOR_SHAPE, PRIOR_RATE, ADAPTS, WAITS, BELOW, NORMALS = 0, 1, 2, 3, 4, 4 + LANES
+MEAN, DEVIATION, SHAPE, RATE = range(4)  # the posterior; its second lane is room for bounds
 ERRORS, OBSERVED_SQUARES, EXPECTED_SQUARES = range(3)  # the memo
 
 DISPERSION_MEMORY = 256  # rows
@@ -52,7 +53,7 @@ def _absorb(space: Workspace, sums: Address, row: Address) -> None:
     count, exposure, weight = row[TARGET], row[EXPOSURE], row[WEIGHT]
     add_to(sums, EVENTS, weight, count)
     add_to(sums, EXPOSED, weight, exposure)
-    if count > 0 and not space.constants[WAITS]:
+    if count > 0 and space.constants[PRIOR_RATE] and not space.constants[WAITS]:
         add_to(sums, LOG_BASE, weight, count * math.log(exposure) - math.lgamma(count + 1))
 
 
@@ -91,12 +92,11 @@ def _forecast_count(space: Workspace, row: Address, verdict: Address) -> None:
     if not 1e-100 < mean < LARGEST_COUNT:
         return
     excess = dispersion - 1 + dispersion * share
-    none = math.exp(-mean / excess * math.log1p(excess))
-    for level in range(len(LEVELS)):
-        tail, z = space.constants[TAILS + level], space.constants[NORMALS + level]
-        if z > 0:
-            verdict[BOUNDS + 2 * level] = count_quantile(mean, excess, none, tail, -z)
-            verdict[BOUNDS + 2 * level + 1] = count_quantile(mean, excess, none, 1 - tail, z)
+    if space.constants[NORMALS]:  # at a level of 0 no interval is wanted
+        bounds = at(space.posterior, LANES)
+        count_quantiles(mean, excess, at(space.constants, BELOW), at(space.constants, NORMALS), bounds)
+        for k in range(2 * len(LEVELS)):
+            verdict[BOUNDS + k] = bounds[k]
     if not math.isnan(row[TARGET]):
         verdict[LOG_SCORE] = count_log_mass(row[TARGET], mean, excess)
         _note_error(space, verdict, mean * (1 + share), (1 + mean) * (1 + share))
@@ -114,7 +114,7 @@ def _forecast_wait(space: Workspace, row: Address, verdict: Address) -> None:
         scale = mean * (shape - 1)
     verdict[FORECAST] = mean
     for level in range(len(LEVELS)):
-        tail = space.constants[TAILS + level]
+        tail = space.constants[BELOW + 2 * level]
         verdict[BOUNDS + 2 * level] = scale * math.expm1(-math.log1p(-tail) / shape)
         verdict[BOUNDS + 2 * level + 1] = scale * math.expm1(-math.log(tail) / shape)
     if not math.isnan(row[TARGET]):
@@ -177,12 +177,13 @@ class Poisson(Learner):
         return self, 1 / max(reading.statistic[2 * EVENTS], 1)
 
     def sizes(self, terms: int) -> Sizes:
-        return Sizes(memo=3, statistic=6, posterior=4)
+        return Sizes(memo=3, statistic=6, posterior=2 * LANES)
 
     def constants(self, levels: tuple[float, ...]) -> Floats:
-        tails = (1 - np.array(levels)) / 2
+        tails, below = (1 - np.array(levels)) / 2, np.zeros(LANES)
+        below[: 2 * len(levels)] = np.column_stack([tails, 1 - tails]).ravel()
         own = [self.prior.shape, self.prior.rate, self.noise == "adaptive", self.counts_single_events]
-        return np.concatenate([own, tails, -special.ndtri(tails)])
+        return np.concatenate([own, below, special.ndtri(below)])
 
     def objections(self, rows: Floats) -> Iterator[Objection]:
         yield from super().objections(rows)

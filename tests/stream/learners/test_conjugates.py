@@ -119,10 +119,33 @@ def test_counts_match_the_gamma_poisson(rate):
             int(k) * log(e) - log_gamma(int(k) + 1) for k, e in zip(counts, exposures, strict=True)
         )
         evidence = float(base + log_gamma(a) - a * log(b) + 2 * log(2 / rate))
+    assert trajectory["log_score"].sum() == pytest.approx(evidence, rel=1e-13)
     tolerance = 1e-12 if rate < 1e5 else 1e-9  # the log factorials of millions cancel
-    assert [table.attrs["log_evidence"], trajectory["log_score"].sum()] == pytest.approx(
-        [evidence] * 2, rel=tolerance
-    )
+    assert table.attrs["log_evidence"] == pytest.approx(evidence, rel=tolerance)
+
+
+@given(st.floats(-2, 12), st.floats(-4, 12), st.floats(-5, 5), st.sampled_from([1, 0, 1e-3, 1e3]))
+def test_a_count_s_score_keeps_its_digits_at_any_size(log_shape, log_mean, z, factor):
+    shape, rate = 10**log_shape, 10 ** (log_shape - log_mean)
+    count = max(round(factor * (shape / rate + z * math.sqrt(shape * (1 + rate)) / rate)), 0) % 2**53
+    [score] = Poisson(prior={"shape": shape, "rate": rate}).trace([count])["log_score"]
+    with mpmath.workdps(60):
+        a, b = mpmath.mpf(shape), mpmath.mpf(rate)
+        ways = mpmath.loggamma(a + count) - mpmath.loggamma(a) - mpmath.loggamma(count + 1)
+        exact = float(ways - a * mpmath.log1p(1 / b) - count * mpmath.log1p(b))
+    # Rounding the mean alone moves the score by the count's distance from it, in these units.
+    floor = 1e-15 * abs(count - shape / rate) / (1 + 1 / rate)
+    assert score == pytest.approx(exact, rel=1e-13, abs=1e-13 + 2 * floor)
+
+
+@given(st.floats(-2, 9), st.floats(-2, 14), st.sampled_from([0.1, 0.5, 0.95, 0.9999]))
+def test_a_count_s_interval_is_the_negative_binomial_s(log_shape, log_mean, level):
+    shape, rate = 10**log_shape, 10 ** (log_shape - log_mean)
+    _, *bounds = Poisson(prior={"shape": shape, "rate": rate}).forecast(level=level)
+    below = stats.nbinom(shape, rate / (rate + 1)).cdf  # which itself has few digits at high rates
+    slack = 1e-12 + 1e-15 * rate * math.sqrt(shape / rate + 1)
+    for bound, probability in zip(bounds, [(1 - level) / 2, (1 + level) / 2], strict=True):
+        assert below(bound - 1) - slack < probability < below(bound) + slack
 
 
 def test_jeffreys_prior_has_no_evidence_and_bad_counts_are_set_aside():
