@@ -75,17 +75,15 @@ class Advancer:
 def isolated(transaction: Transaction, model: ModelRecord, problems: dict[str, str]) -> Iterator[None]:
     """A model that fails stops where it was, and the others go on. The next start retries it."""
     before = replace(model)
-    transaction.connection.exec_driver_sql("SAVEPOINT model")
     try:
-        yield
+        with transaction.savepoint():
+            yield
     except Exception as error:
         if isinstance(error, (*transaction.database.failures, NeedsSoleAccess, StoreError)):
             raise
-        transaction.connection.exec_driver_sql("ROLLBACK TO model")
         vars(model).update(vars(before))
         problems[model.name] = message = str(error) or repr(error)
         catalog.update_model(transaction, model, error=message, removed=transaction.commit)
-    transaction.connection.exec_driver_sql("RELEASE model")
 
 
 class _Unused(NamedTuple):

@@ -134,9 +134,14 @@ class Database(ABC):
         return None
 
 
-_LATEST_COMMIT = sa.select(sa.func.max(schema.commits.c.at))
 _NEW_COMMIT = schema.commits.insert()
-_STAMP_COMMIT = schema.commits.update().where(schema.commits.c.id == sa.bindparam("number"))
+_LATEST = sa.select(sa.func.max(schema.commits.alias().c.at)).scalar_subquery()
+_NOW = sa.bindparam("now", type_=sa.BigInteger)
+_STAMP_COMMIT = (
+    schema.commits.update()
+    .where(schema.commits.c.id == sa.bindparam("number"))
+    .values(at=sa.case((_LATEST >= _NOW, _LATEST + 1), else_=_NOW))  # clocks can be set back
+)
 
 
 class Transaction:
@@ -152,8 +157,21 @@ class Transaction:
     def finish(self) -> None:
         """Stamp the commit as late as can be: that is when readers begin to see it."""
         if "commit" in vars(self):
-            latest = self.connection.scalar(_LATEST_COMMIT) or 0  # clocks can be set back
-            self.execute(_STAMP_COMMIT, {"number": self.commit, "at": max(times.now(), latest + 1)})
+            self.execute(_STAMP_COMMIT, {"number": self.commit, "now": times.now()})
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """An exception undoes what was written inside. SQLAlchemy's own costs ten times as much."""
+        cursor = self.connection.connection.cursor()
+        cursor.execute("SAVEPOINT part")
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, self.database.failures):  # those may have ended the transaction
+                cursor.execute("ROLLBACK TO part")
+                cursor.execute("RELEASE part")
+            raise
+        cursor.execute("RELEASE part")
 
     def require_alone(self) -> None:
         if not self.is_alone:

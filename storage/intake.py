@@ -33,6 +33,7 @@ from betatrail.stream.observations import (
 from betatrail.stream.times import EARLIEST, LATEST
 
 MOST_FIELDS = 1_500  # PostgreSQL allows 1,600 columns
+ZERO = pa.scalar(0.0)
 ARRIVAL = "_arrival"  # a written row's place in the batch that brought it
 
 
@@ -137,7 +138,7 @@ class Intake:
         """What is learned now must be what the log will give back."""
         for name in cell_columns(batch):
             if not name.endswith(TEXT):  # SQLite stores -0.0 as 0.0
-                batch = with_column(batch, name, pc.add(batch[name], 0.0))
+                batch = with_column(batch, name, pc.add(batch[name], ZERO))
         if not self.stream.timed:  # a microsecond apart, so that ids cannot reorder them
             start = max(times.now(), int(last_times.max()) + 1)
             batch = with_column(batch, TIME, start + np.arange(len(batch)))

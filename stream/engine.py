@@ -55,9 +55,9 @@ class Engine:
         self.row_size = learner.row_size()
         self.scratch_width = whole_lanes(max(self.row_size + LANES, fold.VERDICT_SIZE, statistic, posterior))
         half_life, self.window = learner.memory()
-        options = [terms, memo, half_life.size, half_life.by_clock]
+        self.shown = shown  # in the order of VERDICT
+        options = [terms, memo, half_life.size, half_life.by_clock, sum(1 << VERDICT.index(n) for n in shown)]
         self.options = np.concatenate([options, learner.constants(levels)])
-        self.shown = np.array([VERDICT.index(name) for name in shown], np.int64)
 
     def run(self, rows: Floats, pieces: Pieces, saved: Ragged) -> tuple[Floats, Ints, Ragged]:
         """Learn `rows` from each key's saved state.
@@ -110,7 +110,7 @@ class Engine:
 
         def run(table: Ints, states: Floats, pending: Floats = NOTHING) -> Floats:
             scratch, [stack] = aligned_zeros(4, self.scratch_width), aligned_zeros(1, stack_size)
-            arrays = table, states, self.options, scratch, stack, self.shown, out, pending
+            arrays = table, states, self.options, scratch, stack, out, pending
             loop(continued.rows, window_starts, *arrays)
             return scratch
 
@@ -134,7 +134,7 @@ class Engine:
         early[0, fold.STOP], table[0, fold.REPORTED], ahead[:] = middle, middle, states
         pending = empty_floats(stop - middle, fold.VERDICT_SIZE).ravel()
         scratch = _side_by_side(partial(run, table, ahead, pending), partial(run, early, states))
-        fold.compile_judge(self.learner.update)(pending, states[0], self.options, self.shown, out)
+        fold.compile_judge(self.learner.update)(pending, states[0], self.options, out)
         for part in (fold.LAST_TIME, fold.STACKED, slice(self.statistic_at, None)):
             states[0, part] = ahead[0, part]
         return scratch

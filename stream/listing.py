@@ -88,7 +88,9 @@ def as_arrow(page: Page, precision: Precision) -> "pa.Table":
         if isinstance(column, Text):
             codes = pa.array(column.codes.astype(np.int32), mask=column.codes < 0)
             return pa.DictionaryArray.from_arrays(codes, pa.array(column.words, pa.string()), safe=False)
-        values = pa.array(column, from_pandas=True)
+        # numpy finds out far sooner than Arrow that no float is NaN.
+        is_full = column.dtype.kind == "f" and not np.isnan(column.min(initial=0))
+        values = pa.array(column, from_pandas=not is_full)
         if column.dtype.kind != "M":
             return values
         return values.cast(pa.date32() if precision == Precision.DATE else pa.timestamp("us", "UTC"))

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from betatrail.stream.errors import DamagedStateError
-from betatrail.stream.kernels.arrays import copy_runs
+from betatrail.stream.kernels.arrays import copy_runs, find_parts, trim_zeros
 from betatrail.stream.observations import Floats, Ints
 
 
@@ -51,9 +51,9 @@ class Ragged:
     @classmethod
     def from_matrix(cls, matrix: Floats, start: int, stop: int) -> Self:
         """Columns `start` to `stop` of each row, less the zeros at their end."""
-        filled = matrix[:, start:stop] != 0
-        lengths = (filled * np.arange(1, stop - start + 1)).max(axis=1, initial=0)
-        return cls(matrix.ravel(), np.arange(start, matrix.size, matrix.shape[1]), lengths)
+        starts = np.arange(start, matrix.size, matrix.shape[1])
+        trim_zeros(values := matrix.ravel(), starts, lengths := np.full(len(starts), stop - start))
+        return cls(values, starts, lengths)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -70,15 +70,10 @@ class Ragged:
 
     def split(self, count: int) -> list["Ragged"]:
         """The inverse of `join`. An empty array splits into empty parts."""
-        lengths = np.zeros((count, len(self)), np.int64)
-        filled = self.lengths.nonzero()[0]
-        places = self.starts[filled] + np.arange(count)[:, None]
-        given = self.values.take(places, mode="clip") if len(filled) else places
+        starts, lengths = np.zeros((2, count, len(self)), np.int64)
         # The compiled code trusts these lengths, and they come from a file.
-        if not ((given >= 0).all() and (given.sum(axis=0) + count == self.lengths[filled]).all()):
+        if not find_parts(self.values, self.starts, self.lengths, starts, lengths):
             raise DamagedStateError
-        lengths[:, filled] = given
-        starts = self.starts + count + lengths.cumsum(axis=0) - lengths
         return [Ragged(self.values, *part) for part in zip(starts, lengths, strict=True)]
 
     def __len__(self) -> int:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -79,23 +78,28 @@ def json_chunks(listing: Listing) -> Iterator[bytes]:
 def write_parquet(listing: Listing, file: BinaryIO) -> None:
     from pyarrow import parquet, types
 
-    tables = (as_arrow(page, listing.precision) for page in listing.pages)
-    first = next(tables)
+    pages = iter(listing.pages)
+    first = as_arrow(next(pages), listing.precision)
     # Estimates neither repeat nor compress, so those passes would only cost time.
     text = [field.name for field in first.schema if types.is_dictionary(field.type)]
-    plain = [field.name for field in first.schema if types.is_floating(field.type)]
-    others = [name for name in first.column_names if name not in plain]
+    others = [field.name for field in first.schema if not types.is_floating(field.type)]
     options = {
         "use_dictionary": text,
         "write_statistics": others,
-        "compression": dict.fromkeys(others, "snappy") | dict.fromkeys(plain, "none"),
+        "column_encoding": {name: "DELTA_BINARY_PACKED" for name in others if name not in text},
+        "compression": "none",
+        "max_rows_per_page": 200_000,
         "store_schema": False,  # so that text reads back as text
     }
     with parquet.ParquetWriter(file, first.schema, **options) as writer, ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(int)
-        for table in chain([first], tables):  # each is written while the next is computed
+
+        def write(page: Page) -> None:
+            writer.write_table(as_arrow(page, listing.precision))
+
+        writing = pool.submit(writer.write_table, first)
+        for page in pages:  # each is written while the next is computed
             writing.result()
-            writing = pool.submit(writer.write_table, table)
+            writing = pool.submit(write, page)
         writing.result()
 
 

@@ -26,8 +26,7 @@ class Stepper:
         row, piece = np.zeros((engine.row_size, 1)), np.zeros((1, 6), np.int64)
         out = np.zeros((2 * engine.terms + len(engine.shown), 1))
         scratch = aligned_zeros(4, engine.scratch_width)
-        arrays = row, NO_WINDOW, piece, self.states, engine.options, scratch, NOTHING
-        arguments = *arrays, engine.shown, out, NOTHING
+        arguments = row, NO_WINDOW, piece, self.states, engine.options, scratch, NOTHING, out, NOTHING
         loop: Any = engine.fold
         # Choosing the code by the arguments' types would take longer than running it.
         self.step = partial(loop.compile(tuple(map(typeof, arguments))), *arguments)

@@ -38,6 +38,29 @@ def copy_runs(source: Floats, starts: Ints, target: Floats, places: Ints, length
 
 
 @kernel
+def find_parts(values: Floats, starts: Ints, lengths: Ints, part_starts: Ints, part_lengths: Ints) -> bool:
+    """For runs that begin with the lengths of their parts. False if those do not add up."""
+    parts = len(part_starts)
+    for run in range(len(starts)):
+        place, stop = starts[run] + parts, starts[run] + lengths[run]
+        for part in range(parts if lengths[run] else 0):
+            if place > stop or not 0 <= values[starts[run] + part] <= stop - place:
+                return False
+            part_starts[part, run], part_lengths[part, run] = place, values[starts[run] + part]
+            place += part_lengths[part, run]
+        if lengths[run] and place != stop:
+            return False
+    return True
+
+
+@kernel
+def trim_zeros(values: Floats, starts: Ints, lengths: Ints) -> None:
+    for run in range(len(starts)):
+        while lengths[run] and values[starts[run] + lengths[run] - 1] == 0:
+            lengths[run] -= 1
+
+
+@kernel
 def group_rows(codes: Ints, next_place: Ints, order: Ints) -> None:
     """A stable counting sort; `next_place` starts as each group's first position."""
     for i in range(len(codes)):

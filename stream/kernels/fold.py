@@ -36,8 +36,9 @@ FORECASTS, SQUARED_ERROR, SQUARED_ERROR_LAST, SQUARED_ERROR_MEAN, HITS, HITS_LAS
 SCORES, SCORE_SUM, INTERVALS, COVERED = range(11, 15)
 HEADER = 3 * LANES
 
-# The options of a run; the learner's own constants follow them.
-TERMS, MEMO_SIZE, HALF_LIFE, BY_CLOCK, CONSTANTS = range(5)
+# The options of a run; the learner's own constants follow them. SHOWN has a bit for each part of
+# the verdict that is written out.
+TERMS, MEMO_SIZE, HALF_LIFE, BY_CLOCK, SHOWN, CONSTANTS = range(6)
 
 # A piece is a run of one key's rows that ends in a saved state. OLDEST is the first row in its
 # window: the loop reads it where a key begins, and writes it where each piece ends. Rows before
@@ -134,9 +135,11 @@ def score(header: Address, verdict: Address) -> None:
 
 
 @inline
-def _write_verdict(verdict: Address, shown: Ints, cells: Address, height: int) -> None:
-    for k in range(len(shown)):  # adding 0.0 turns -0.0, which SQL would drop, into 0.0
-        cells[k * height] = verdict[shown[k]] + 0.0
+def _write_verdict(verdict: Address, shown: int, cells: Address, height: int) -> None:
+    for k in range(NOTES):
+        if shown >> k & 1:
+            cells[0] = verdict[k] + 0.0  # that turns -0.0, which SQL would drop, into 0.0
+            cells = at(cells, height)
 
 
 @cache
@@ -152,12 +155,11 @@ def compile_fold(update: Update, fixed_terms: int = 0) -> Callable[..., None]:
         options: Floats,
         scratch: Floats,  # a row, a verdict, the posterior and a merged statistic
         stack: Floats,
-        shown: Ints,  # the parts of the verdict to write out
-        out: Floats,  # one column per row: the terms, then those parts
+        out: Floats,  # one column per row: the terms, then the shown parts of the verdict
         pending: Floats,  # if not empty, verdicts are left here for `compile_judge` to finish
     ) -> None:
         terms, statistic_at = fixed_terms or int(options[TERMS]), HEADER + int(options[MEMO_SIZE])
-        half_life, by_clock = options[HALF_LIFE], options[BY_CLOCK] > 0
+        half_life, by_clock, shown = options[HALF_LIFE], options[BY_CLOCK] > 0, int(options[SHOWN])
         per_step = math.exp2(-1.0 / half_life) if half_life > 0 else 1.0
         size, height = states.shape[1] - statistic_at, out.shape[1]
         row, verdict = line_of(scratch, 0), line_of(scratch, 1)
@@ -238,14 +240,16 @@ def compile_judge(update: Update) -> Callable[..., None]:
     """Finishes the verdicts that a fold left pending, which are those of the last rows."""
     calibrate = update.calibrate
 
-    def judge(pending: Floats, state: Floats, options: Floats, shown: Ints, out: Floats) -> None:
+    def judge(pending: Floats, state: Floats, options: Floats, out: Floats) -> None:
         terms, height, count = int(options[TERMS]), out.shape[1], len(pending) // VERDICT_SIZE
         space = Workspace(terms, 0, at(options, CONSTANTS), at(state, HEADER), at(pending, 0))
         for i in range(count):
             verdict = at(pending, i * VERDICT_SIZE)
             calibrate(space, verdict)
             score(at(state, 0), verdict)
-            _write_verdict(verdict, shown, at(out, (2 * terms + 1) * height - count + i), height)
+            _write_verdict(
+                verdict, int(options[SHOWN]), at(out, (2 * terms + 1) * height - count + i), height
+            )
 
     return kernel(judge, built_from=update.estimate)
 
