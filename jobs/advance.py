@@ -127,7 +127,9 @@ class _Step:
             last = self._log_and_learn(batch)
         if self.delivery.replace:
             report.counts["retracted"] = self.intake.retract_absent()
-        self.ledger.save()
+        if self.delivery.retraction:
+            report.counts["retracted"] = self.intake.retract(self.delivery.retraction)
+        self.intake.finish()
 
         for tracker in self._running():
             with isolated(transaction, tracker.model, report.problems):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,9 @@ from betatrail.storage.database import Transaction
 from betatrail.storage.identity import Fate, Matcher
 from betatrail.storage.ledger import Key, Ledger
 from betatrail.storage.log import KEY_ID, SEQ, Log
+from betatrail.storage.status import newest_time
 from betatrail.stream import times
+from betatrail.stream.errors import InputError, NotFoundError, suggest
 from betatrail.stream.expressions import Input
 from betatrail.stream.observations import (
     ID,
@@ -30,9 +33,11 @@ from betatrail.stream.observations import (
     run_starts,
     with_column,
 )
+from betatrail.stream.sources.base import Retraction
 from betatrail.stream.times import EARLIEST, LATEST
 
 MOST_FIELDS = 1_500  # PostgreSQL allows 1,600 columns
+LONGEST_LEAP = 7 * times.DAY  # into the future
 ZERO = pa.scalar(0.0)
 ARRIVAL = "_arrival"  # a written row's place in the batch that brought it
 
@@ -56,6 +61,7 @@ class Intake:
         self.transaction, self.stream, self.replace = transaction, stream, replace
         self.ledger = Ledger(transaction, stream.id)
         self.log = Log(transaction.connection, stream)
+        self._places = Log(transaction.connection, stream, columns=())
         self.matcher = Matcher(self.log, needed, may_repeat)
         self._spans: dict[str, tuple[int, int]] = {}  # with `replace`: each key's times in the input
         self._confirmed: dict[int, list[Ints]] = defaultdict(list)  # and its stored rows that came
@@ -70,7 +76,20 @@ class Intake:
         timed = has_time.mean() > 0.5 if self.stream.timed is None else self.stream.timed
         theirs, ours = ("no time", "do") if timed else ("a time", "do not")
         reason = f"it has {theirs}, and the stream's rows {ours}"
-        return found | dict.fromkeys((has_time != timed).nonzero()[0].tolist(), reason)
+        found |= dict.fromkeys((has_time != timed).nonzero()[0].tolist(), reason)
+        return found | dict.fromkeys(self._misdated(batch), "its time lies over a week in the future")
+
+    def _misdated(self, batch: pa.Table) -> list[int]:
+        """On a live stream, such a row would stay the newest, and make all that follow it late."""
+        moments, now = batch[TIME].to_numpy(), times.now()
+        if not (is_ahead := moments > now).any():
+            return []
+        path = np.append(now, np.sort(moments[is_ahead]))
+        if not len(leaps := (np.diff(path) > LONGEST_LEAP).nonzero()[0]):
+            return []
+        newest = newest_time(self.transaction.connection, self.stream)
+        is_live = newest is not None and abs(newest - now) <= times.DAY
+        return (moments > path[leaps[0]]).nonzero()[0].tolist() if is_live else []
 
     def admit(self, batch: pa.Table) -> Admitted:
         """Log a batch that has no misfits."""
@@ -103,21 +122,49 @@ class Intake:
 
     def retract_absent(self) -> int:
         """Retract the stored rows that the batches lacked, within each key's span in them."""
-        log, retracted = Log(self.transaction.connection, self.stream, columns=()), 0
+        retracted = 0
         for name, span in self._spans.items():
             key = self.ledger.keys[name]
             kept = np.concatenate([np.empty(0, np.int64), *self._confirmed[key.id]])
             absent, first_new = [], self.ledger.first_seqs[key.id]
-            for page in log.pages([key.id], *span):
+            for page in self._places.pages([key.id], *span):
                 seqs = page[SEQ].to_numpy()
                 absent.append(page.filter((seqs < first_new) & ~np.isin(seqs, kept)))
-            for rows in filter(len, absent):
-                self._remove(rows)
-                key.touch(since := rows[TIME][0].as_py())
-                key.row_count -= len(rows)
-                self.ledger.change(key, since).retracted += len(rows)
-                retracted += len(rows)
+            retracted += self._retract(key, absent)
         return retracted
+
+    def retract(self, chosen: Retraction) -> int:
+        self.transaction.require_alone()  # the rows are read before their keys are known
+        stored = catalog.key_ids(self.transaction.connection, self.stream.id)
+        for name in set(chosen.keys) - stored.keys():
+            raise NotFoundError(f"{self.stream.name} has no key {name!r}. {suggest(name, stored)}")
+        if chosen.ids and not self.log.has_ids:
+            raise InputError(f"The rows of {self.stream.name} have no ids. Choose them by time.")
+        names = {number: name for name, number in stored.items() if not chosen.keys or name in chosen.keys}
+        by_key = defaultdict(list)
+        for page in self._places.pages(sorted(names), chosen.since, chosen.until):
+            rows = page.filter(pc.is_in(page[ID], pa.array(chosen.ids))) if chosen.ids else page
+            numbers = rows[KEY_ID].to_numpy()
+            for start, stop in pairwise([*run_starts(numbers), len(rows)]):
+                by_key[names[numbers[start]]].append(rows[start:stop])
+        return sum(map(self._retract, self.ledger.lock(list(by_key)), by_key.values()))
+
+    def finish(self) -> None:
+        """Save the ledger. Where a key's newest row is gone, later rows need not count as late."""
+        for key in self.ledger.keys.values():
+            if (change := self.ledger.changes.get(key.id)) and (change.corrected or change.retracted):
+                newest = self._places.newest(key.id)
+                key.last_time = newest[TIME][-1].as_py() if len(newest) else EARLIEST
+                key.last_id = newest[ID][-1].as_py() if len(newest) and self.log.has_ids else None
+        self.ledger.save()
+
+    def _retract(self, key: Key, pages: list[pa.Table]) -> int:
+        for rows in filter(len, pages):
+            self._remove(rows)
+            key.touch(since := rows[TIME][0].as_py())
+            key.row_count -= len(rows)
+            self.ledger.change(key, since).retracted += len(rows)
+        return sum(map(len, pages))
 
     def _new_fields(self, batch: pa.Table) -> list[str]:
         unknown = (name for name in cell_columns(batch) if name not in self.stream.fields)

@@ -38,7 +38,7 @@ class Change:
 class Key:
     id: int
     next_seq: int
-    last_time: int  # no row of the key has ever been later
+    last_time: int  # no current row of the key is later
     row_count: int
     last_id: str | None  # the greatest at that time
     touched_from: int | None = None  # the earliest time that this transaction wrote or removed

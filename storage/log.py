@@ -65,6 +65,13 @@ class Log:
     def between(self, keys: Sequence[int], since: int = EARLIEST, until: int = LATEST) -> pa.Table:
         return concatenate([self._table([]), *self.pages(keys, since, until)])
 
+    def newest(self, key: int) -> pa.Table:
+        """The key's current rows of its last time."""
+        c = self.stream.table.c
+        last = sa.select(c.time).where(c.key == key, c.removed.is_(None)).order_by(c.time.desc()).limit(1)
+        time = self.connection.scalar(last)
+        return self.between([key], LATEST if time is None else time)
+
     def with_ids(self, ids: Sequence[str], keys: Sequence[int]) -> pa.Table:
         query = _with_ids(self.stream.table, self._fields())
         groups = ({"ids": i, "keys": k} for i in in_groups(ids) for k in in_groups(keys))

@@ -1,16 +1,19 @@
-"""Commands that learn from files."""
+"""Commands that learn from files, and one that takes rows back."""
 
 import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from betatrail.jobs.cli import options, reports
 from betatrail.stream.errors import InputError
+
+if TYPE_CHECKING:
+    from betatrail.jobs.report import Report
 
 
 @click.command()
@@ -36,7 +39,38 @@ def ingest(
 
     options.start_logging()
     with synced(config) as advancer:
-        report = job.ingest(advancer, stream, file, replace, speed, as_key)
+        _tell(stream, job.ingest(advancer, stream, file, replace, speed, as_key))
+
+
+@click.command()
+@click.argument("stream")
+@options.keys
+@options.start
+@options.end
+@click.option("--id", "ids", multiple=True, help="Only the row with this id; may be repeated.")
+@options.config
+def retract(
+    stream: str, keys: tuple[str, ...], start: str | None, end: str | None, ids: tuple[str, ...], config: Path
+) -> None:
+    """Take stored rows out of every model. --known-at still sees them.
+
+    \b
+    betatrail retract clicks --key A --from 2026-03-03T09:00 --to 2026-03-03T09:15
+    """
+    from betatrail.jobs.sync import synced
+    from betatrail.storage.history import Selection
+    from betatrail.stream.sources.base import Delivery, Retraction
+
+    options.start_logging()
+    if not (keys or start or end or ids):
+        raise InputError("Choose the rows with --from, --to, --key or --id.")
+    chosen = Retraction(*Selection(start=start, end=end).span, keys, ids)
+    with synced(config) as advancer:
+        advancer.config.stream(stream)
+        _tell(stream, advancer.advance(stream, Delivery(retraction=chosen)))
+
+
+def _tell(stream: str, report: "Report") -> None:
     click.echo(f"{stream}: {report}.")
     report.log_warnings(stream)
     if report.problems:
@@ -186,4 +220,4 @@ def replay(
             options.show(run.summary(only, tests, level), style, reports.summary)
 
 
-COMMANDS = (ingest, replay)
+COMMANDS = (ingest, retract, replay)

@@ -161,7 +161,7 @@ def _troubles(told: Told) -> Iterator[str]:
     for stream in told["streams"]:
         name = stream["name"]
         if (stream["lag_seconds"] or 0) < -86_400:
-            yield f"{name}: its newest row lies in the future, at {stream['newest']}"
+            yield f"{name}: its newest row lies in the future, at {stream['newest']}; see `retract`"
         for failure in stream["latest_failures"][:3]:
             yield (
                 f"{name}: {'error' if stream['failing'] else 'earlier error'} at {failure['at']}: "

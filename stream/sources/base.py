@@ -46,6 +46,15 @@ class Gap(NamedTuple):
     reason: str
 
 
+class Retraction(NamedTuple):
+    """The stored rows that meet all of these. No keys, or no ids, means any."""
+
+    since: int
+    until: int  # inclusive
+    keys: Sequence[str] = ()
+    ids: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Delivery:
     """What one transaction commits: rows, and the cursors that say they were taken."""
@@ -59,6 +68,7 @@ class Delivery:
     may_repeat: bool = False
     # Retract the stored rows that the batches lack, within each key's time span in them.
     replace: bool = False
+    retraction: Retraction | None = None
 
 
 class Stored(Protocol):

@@ -76,6 +76,53 @@ def test_a_correction_may_move_a_row_in_time(numbered):
     assert_folds(numbered, truth)
 
 
+def test_rows_are_retracted_by_id_key_or_time(numbered):
+    numbered.ingest("s", truth := ROWS[:3000])
+    then, start, end = now(), *(truth["time"][n].isoformat() for n in (100, 2000))
+    for words, gone in [
+        (["--id", 7, "--id", 2999], "number in (7, 2999)"),
+        (["--key", "a", "--from", start, "--to", end], "who == 'a' and 100 <= number <= 2000"),
+        (["--key", "b"], "who == 'b'"),
+    ]:
+        assert numbered.run("retract", "s", *words).stdout == f"s: {len(truth.query(gone)):,} retracted.\n"
+        assert_folds(numbered, truth := truth.query(f"not ({gone})"))
+    assert_folds(numbered, ROWS[:3000], known_at=then)
+    numbered.run("verify")
+    numbered.ingest("s", ROWS[:3000])
+    assert_folds(numbered, ROWS[:3000])
+    assert "Choose the rows" in numbered.run("retract", "s", ok=False).stderr
+    assert "no key 'z'" in numbered.run("retract", "s", "--key", "z", ok=False).stderr
+
+
+@pytest.mark.parametrize("is_corrected", [True, False])
+def test_once_a_misdated_row_is_gone_those_that_follow_are_in_time(numbered, is_corrected):
+    numbered.ingest("s", ROWS[:50])
+    numbered.ingest("s", ROWS[50:51].assign(time="2999-01-01T00:00:00Z"))
+    assert "in the future" in numbered.run("status").stdout
+    if is_corrected:
+        numbered.ingest("s", ROWS[50:51])
+    else:
+        numbered.run("retract", "s", "--from", "2500-01-01")
+    numbered.ingest("s", ROWS[51:90])
+    assert "in the future" not in numbered.run("status").stdout
+    assert numbered.store.history("m", revisions=True)["late"].sum() == 0
+    assert_folds(numbered, ROWS[:90] if is_corrected else ROWS[:90].drop(index=50))
+
+
+def test_a_live_stream_sets_aside_a_leap_into_the_future(each_project):
+    project = each_project.configure(streams={"s": EVENTS}, models={"m": MEAN | {"half_life": "1d"}})
+
+    def push(*days):
+        moments = pd.Timestamp(now()) + pd.to_timedelta(days, "D")
+        return project.push("s", [{"time": time.isoformat(), "who": "k", "y": 1} for time in moments])
+
+    push(-0.1)
+    assert push(3650, 0, 8).row_reasons == dict.fromkeys([0, 2], "its time lies over a week in the future")
+    assert project.store.summary("m")["n"] == 2
+    # A simulation may run on past the present.
+    assert [push(*days).counts["accepted"] for days in [(6, 12, 18), (400,)]] == [3, 1]
+
+
 def test_a_rewind_folds_only_its_own_key_from_the_last_checkpoint(numbered, monkeypatch):
     numbered.ingest("s", ROWS)
     folded, follow = [], Follower.follow

@@ -103,6 +103,15 @@ class Machine(RuleBasedStateMachine):
             if min(row["time"] for row in others) <= gone["time"] <= max(row["time"] for row in others):
                 del self.truth[gone["who"], gone["id"]]
 
+    @rule(back=st.integers(0, 4), who=st.sampled_from("ab"))
+    def retract_the_latest(self, back, who):
+        since = (START + pd.Timedelta(hours=self.hours - back)).isoformat()
+        gone = [name for name, row in self.truth.items() if row["who"] == who and row["time"] >= since]
+        if 0 < len(gone) < len(self.truth):
+            told = self.project.run("retract", "s", "--key", who, "--from", since).stdout
+            assert told == f"s: {len(gone)} retracted.\n"
+            self.truth = {name: row for name, row in self.truth.items() if name not in gone}
+
     @rule(choice=st.integers(0, 99))
     def change_the_model(self, choice):
         self.model = self.choices[choice % len(self.choices)]
