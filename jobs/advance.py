@@ -26,6 +26,7 @@ from betatrail.storage.identity import Fate
 from betatrail.storage.intake import ARRIVAL, Intake
 from betatrail.storage.ledger import Change
 from betatrail.storage.log import KEY_ID, SEQ
+from betatrail.storage.screening import misfits
 from betatrail.storage.tracker import Tracker, looked_up
 from betatrail.stream.errors import StoreError
 from betatrail.stream.folds import Fold
@@ -154,7 +155,8 @@ class _Step:
 
     def _log_and_learn(self, batch: pa.Table) -> pa.Table | None:
         """Returns the rows written, with their places in the batch."""
-        fates, refusals = np.full(len(batch), Fate.REFUSED, np.int8), self.intake.misfits(batch)
+        refusals = misfits(self.transaction.connection, self.stream, batch)
+        fates = np.full(len(batch), Fate.REFUSED, np.int8)
         places, rows = np.delete(np.arange(len(batch)), list(refusals)), None
         if len(places):
             if self.stream.layout["identity"] == "time":

@@ -17,7 +17,7 @@ from betatrail.storage.database import Transaction
 from betatrail.storage.identity import Fate, Matcher
 from betatrail.storage.ledger import Key, Ledger
 from betatrail.storage.log import KEY_ID, SEQ, Log
-from betatrail.storage.status import newest_time
+from betatrail.storage.screening import new_fields
 from betatrail.stream import times
 from betatrail.stream.errors import InputError, NotFoundError, suggest
 from betatrail.stream.expressions import Input
@@ -36,8 +36,6 @@ from betatrail.stream.observations import (
 from betatrail.stream.sources.base import Retraction
 from betatrail.stream.times import EARLIEST, LATEST
 
-MOST_FIELDS = 1_500  # PostgreSQL allows 1,600 columns
-LONGEST_LEAP = 7 * times.DAY  # into the future
 ZERO = pa.scalar(0.0)
 ARRIVAL = "_arrival"  # a written row's place in the batch that brought it
 
@@ -65,31 +63,6 @@ class Intake:
         self.matcher = Matcher(self.log, needed, may_repeat)
         self._spans: dict[str, tuple[int, int]] = {}  # with `replace`: each key's times in the input
         self._confirmed: dict[int, list[Ints]] = defaultdict(list)  # and its stored rows that came
-
-    def misfits(self, batch: pa.Table) -> dict[int, str]:
-        """The rows that this stream cannot hold, with the reasons."""
-        found: dict[int, str] = {}
-        for name in self._new_fields(batch)[MOST_FIELDS - len(self.stream.fields) :]:
-            reason = f"{name} would take the stream past {MOST_FIELDS:,} columns"
-            found |= dict.fromkeys(batch[name].is_valid().to_numpy().nonzero()[0].tolist(), reason)
-        has_time = batch[TIME].is_valid().to_numpy()
-        timed = has_time.mean() > 0.5 if self.stream.timed is None else self.stream.timed
-        theirs, ours = ("no time", "do") if timed else ("a time", "do not")
-        reason = f"it has {theirs}, and the stream's rows {ours}"
-        found |= dict.fromkeys((has_time != timed).nonzero()[0].tolist(), reason)
-        return found | dict.fromkeys(self._misdated(batch), "its time lies over a week in the future")
-
-    def _misdated(self, batch: pa.Table) -> list[int]:
-        """On a live stream, such a row would stay the newest, and make all that follow it late."""
-        moments, now = batch[TIME].to_numpy(), times.now()
-        if not (is_ahead := moments > now).any():
-            return []
-        path = np.append(now, np.sort(moments[is_ahead]))
-        if not len(leaps := (np.diff(path) > LONGEST_LEAP).nonzero()[0]):
-            return []
-        newest = newest_time(self.transaction.connection, self.stream)
-        is_live = newest is not None and abs(newest - now) <= times.DAY
-        return (moments > path[leaps[0]]).nonzero()[0].tolist() if is_live else []
 
     def admit(self, batch: pa.Table) -> Admitted:
         """Log a batch that has no misfits."""
@@ -166,17 +139,13 @@ class Intake:
             self.ledger.change(key, since).retracted += len(rows)
         return sum(map(len, pages))
 
-    def _new_fields(self, batch: pa.Table) -> list[str]:
-        unknown = (name for name in cell_columns(batch) if name not in self.stream.fields)
-        return [name for name in unknown if batch[name].null_count < len(batch)]
-
     def _extend_stream(self, batch: pa.Table) -> None:
         stream, timed = self.stream, batch[TIME].null_count == 0
         precision = precision_of(batch[TIME].to_numpy()) if timed else times.Precision.MICROSECOND
         catalog.update_stream(
             self.transaction,
             stream,
-            fields=stream.fields + self._new_fields(batch),
+            fields=stream.fields + new_fields(stream, batch),
             timed=timed,
             precision=max(stream.precision, int(precision)),
         )
