@@ -4,6 +4,7 @@ One transaction commits the observations, the cursors, every model's state and t
 alerts that they raise.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -35,6 +36,7 @@ from betatrail.stream.sources.base import Delivery
 from betatrail.stream.times import LATEST
 from betatrail.stream.writers import to_json
 
+log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 
@@ -116,6 +118,7 @@ class _Step:
         alerts, first_seqs = advancer.config.alerts, self.ledger.first_seqs
         self.watch = Watch(transaction, alerts, first_seqs, is_pushed)
         self.rejects = list(delivery.rejects)
+        self.has_misfits = False
         self.set_aside: list[_Unused] = []
         self.restated = [np.empty(0, np.int64)]  # the new rows that replace others
 
@@ -126,7 +129,9 @@ class _Step:
         last = None
         for batch in filter(len, self.delivery.batches):
             last = self._log_and_learn(batch)
-        if self.delivery.replace:
+        if self.delivery.replace and self.has_misfits:
+            log.warning("Nothing is retracted: the rows set aside might be the ones that seem absent.")
+        elif self.delivery.replace:
             report.counts["retracted"] = self.intake.retract_absent()
         if self.delivery.retraction:
             report.counts["retracted"] = self.intake.retract(self.delivery.retraction)
@@ -155,7 +160,8 @@ class _Step:
 
     def _log_and_learn(self, batch: pa.Table) -> pa.Table | None:
         """Returns the rows written, with their places in the batch."""
-        refusals = misfits(self.transaction.connection, self.stream, batch)
+        refusals = misfits(self.ledger, self.stream, batch)
+        self.has_misfits |= bool(refusals)
         fates = np.full(len(batch), Fate.REFUSED, np.int8)
         places, rows = np.delete(np.arange(len(batch)), list(refusals)), None
         if len(places):

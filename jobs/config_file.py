@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from betatrail.stream.errors import InputError, suggest
@@ -14,9 +15,21 @@ SECTIONS = ("store", "listen", "hosts", "streams", "models", "alerts")
 LARGEST_CONFIG = 4 << 20  # bytes
 
 
+class _Constructor(SafeConstructor):
+    def construct_int_or_code(self, node: Any) -> Any:
+        """007 names a key or a category, and is not 7."""
+        is_padded = len(node.value) > 1 and node.value.isdecimal() and node.value.startswith("0")
+        return node.value if is_padded else self.construct_yaml_int(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.construct_int_or_code)
+
+
 def parse_yaml(text: str | bytes, name: str) -> Any:
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = _Constructor
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return reader.load(text)
     except (YAMLError, ValueError, RecursionError) as error:
         # The place, but not the line itself, which might hold a secret.
         mark = getattr(error, "problem_mark", None)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -43,8 +43,9 @@ class Replay:
                 "This model needs each row's time, and no time column was found. Name it with --time."
             )
 
-    def listing(self) -> Listing:
-        return Listing(self._pages(), self.rows.precision or Precision.DATE)
+    def listing(self, then: Callable[[], None] = lambda: None) -> Listing:
+        """`then` runs after the last page, in time to keep a failure from becoming a file."""
+        return Listing(self._pages(then), self.rows.precision or Precision.DATE)
 
     def find_labels(self) -> None:
         """A first pass, so that every page has the same columns."""
@@ -114,10 +115,11 @@ class Replay:
         while limit and sum(len(kept.steps) for _, kept in list(self._recent)[1:]) >= limit:
             self._recent.popleft()
 
-    def _pages(self) -> Iterator[Page]:
+    def _pages(self, then: Callable[[], None]) -> Iterator[Page]:
         self.find_labels()
         yield self.fold.empty_page()
         yield from self.learn()
+        then()
 
 
 def _by_key(batch: pa.Table) -> tuple[list[str], pa.Table, Pieces]:

@@ -24,6 +24,7 @@ class StreamRecord:
     fields: list[str]
     precision: int
     timed: bool | None  # whether rows bring their own times; None until the first row
+    live: bool  # whether a row has ever come at about its own time
 
     @property
     def table(self) -> sa.Table:
@@ -106,7 +107,7 @@ def horizon_at(connection: sa.Connection, known_at: Moment | None) -> int | None
 
 
 def create_stream(transaction: Transaction, name: str, layout: dict[str, Any]) -> None:
-    values = {"name": name, "layout": layout, "fields": [], "precision": Precision.DATE}
+    values = {"name": name, "layout": layout, "fields": [], "precision": Precision.DATE, "live": False}
     transaction.execute(schema.streams.insert(), values)
     stream(transaction.connection, name).table.create(transaction.connection)
 

@@ -13,7 +13,7 @@ from betatrail.stream.errors import InputError, NotFoundError, suggest
 from betatrail.stream.inference import comparison
 from betatrail.stream.inference.summary import RECENT_ROWS, check_level, estimates_by_key, summarise
 from betatrail.stream.kernels.fold import STEP, VERDICT
-from betatrail.stream.times import EARLIEST, Moment, parse_time
+from betatrail.stream.times import EARLIEST, LATEST, Moment, parse_time
 
 
 def summary(
@@ -64,6 +64,7 @@ def compare_keys(
 ) -> dict[str, Any]:
     recall = Recall(scope)
     fold, states = recall.fold, recall.each(at)
+    _check_step(scope, at)
     if keys:
         states = {key: recall.one(key, at)[1].state for key in keys}
     if not fold.terms:
@@ -99,6 +100,7 @@ def compare_models(
         raise InputError(
             f"Compare different models of one target; these forecast {' and '.join(sorted(subjects))}."
         )
+    _check_step(scopes[0], at)
     numbers = list(scopes[0].keys(list(keys) or None).values())
     rows = pd.concat(
         {name: _verdicts(recall, numbers, start, at) for name, recall in recalls.items()},
@@ -119,6 +121,15 @@ def compare_models(
         np.random.default_rng(seed),
     )
     return {"compared": "models", "by": by, **ranked}
+
+
+def _check_step(scope: Scope, at: At) -> None:
+    """So that a year is not taken for a step."""
+    if (step := bounds(at)[1]) != LATEST:
+        recall = Recall(scope)
+        last = max((int(recall.fold.header(state)[STEP]) for state in recall.each().values()), default=0)
+        if last < step:
+            raise InputError(f"There is no step {step}: the last is {last}.")
 
 
 def _verdicts(recall: Recall, keys: list[int], start: Moment | None, at: At) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from betatrail.storage.database import Transaction
 from betatrail.storage.identity import Fate, Matcher
 from betatrail.storage.ledger import Key, Ledger
 from betatrail.storage.log import KEY_ID, SEQ, Log
-from betatrail.storage.screening import new_fields
+from betatrail.storage.screening import is_live, new_fields
 from betatrail.stream import times
 from betatrail.stream.errors import InputError, NotFoundError, suggest
 from betatrail.stream.expressions import Input
@@ -112,7 +112,9 @@ class Intake:
         for name in set(chosen.keys) - stored.keys():
             raise NotFoundError(f"{self.stream.name} has no key {name!r}. {suggest(name, stored)}")
         if chosen.ids and not self.log.has_ids:
-            raise InputError(f"The rows of {self.stream.name} have no ids. Choose them by time.")
+            raise InputError(
+                f"The rows of {self.stream.name} are told apart by time or content. Use --from and --to."
+            )
         names = {number: name for name, number in stored.items() if not chosen.keys or name in chosen.keys}
         by_key = defaultdict(list)
         for page in self._places.pages(sorted(names), chosen.since, chosen.until):
@@ -147,6 +149,7 @@ class Intake:
             stream,
             fields=stream.fields + new_fields(stream, batch),
             timed=timed,
+            live=stream.live or (timed and is_live(batch)),
             precision=max(stream.precision, int(precision)),
         )
 

@@ -51,7 +51,7 @@ streams = _numbered(
     Column("name", Text, unique=True),
     *_columns(JSON, "layout", "fields"),
     Column("precision", Integer),
-    Column("timed", Boolean),
+    *_columns(Boolean, "timed", "live"),
 )
 keys = _numbered(
     "keys",

@@ -2,18 +2,19 @@
 
 import numpy as np
 import pyarrow as pa
-import sqlalchemy as sa
 
 from betatrail.storage.catalog import StreamRecord
+from betatrail.storage.ledger import Ledger
 from betatrail.storage.status import newest_time
 from betatrail.stream import times
 from betatrail.stream.observations import TIME, cell_columns
 
 MOST_FIELDS = 1_500  # PostgreSQL allows 1,600 columns
 LONGEST_LEAP = 7 * times.DAY  # into the future
+PROMPT = times.DAY // 24
 
 
-def misfits(connection: sa.Connection, stream: StreamRecord, batch: pa.Table) -> dict[int, str]:
+def misfits(ledger: Ledger, stream: StreamRecord, batch: pa.Table) -> dict[int, str]:
     """Their places in the batch, with the reasons."""
     found: dict[int, str] = {}
     for name in new_fields(stream, batch)[MOST_FIELDS - len(stream.fields) :]:
@@ -23,7 +24,7 @@ def misfits(connection: sa.Connection, stream: StreamRecord, batch: pa.Table) ->
     timed = has_time.mean() > 0.5 if stream.timed is None else stream.timed
     theirs, ours = ("no time", "do") if timed else ("a time", "do not")
     reason = f"it has {theirs}, and the stream's rows {ours}"
-    misdated = dict.fromkeys(_misdated(connection, stream, batch), "its time lies over a week in the future")
+    misdated = dict.fromkeys(_misdated(ledger, stream, batch), "its time lies over a week in the future")
     return found | misdated | dict.fromkeys((has_time != timed).nonzero()[0].tolist(), reason)
 
 
@@ -32,14 +33,17 @@ def new_fields(stream: StreamRecord, batch: pa.Table) -> list[str]:
     return [name for name in unknown if batch[name].null_count < len(batch)]
 
 
-def _misdated(connection: sa.Connection, stream: StreamRecord, batch: pa.Table) -> list[int]:
+def is_live(batch: pa.Table) -> bool:
+    return bool((np.abs(batch[TIME].to_numpy() - times.now()) <= PROMPT).any())
+
+
+def _misdated(ledger: Ledger, stream: StreamRecord, batch: pa.Table) -> list[int]:
     """On a live stream, such a row would stay the newest, and make all that follow it late."""
     moments, now = batch[TIME].to_numpy(), times.now()
-    if not (is_ahead := moments > now).any():
+    if not (moments > now + LONGEST_LEAP).any() or not (stream.live or is_live(batch)):
         return []
-    path = np.append(now, np.sort(moments[is_ahead]))
-    if not len(leaps := (np.diff(path) > LONGEST_LEAP).nonzero()[0]):
-        return []
-    newest = newest_time(connection, stream)
-    is_live = newest is not None and abs(newest - now) <= times.DAY
-    return (moments > path[leaps[0]]).nonzero()[0].tolist() if is_live else []
+    stored = newest_time(ledger.transaction.connection, stream) or now
+    start = max(now, stored, *(key.last_time for key in ledger.keys.values()))
+    path = np.append(start, np.sort(moments[moments > start]))
+    leaps = (np.diff(path) > LONGEST_LEAP).nonzero()[0]
+    return (moments > path[leaps[0]]).nonzero()[0].tolist() if len(leaps) else []

@@ -114,9 +114,7 @@ class Store:
         if not models:
             raise InputError("Name one model to compare its keys, or several to compare them.")
         if start is not None and len(models) == 1:
-            raise InputError(
-                "Keys are compared by all that they remember. Give the model a half_life or window."
-            )
+            raise InputError("--from is for models. For keys, half_life or window sets which rows count.")
         with self.database.reading() as connection:
             scopes = [Scope(connection, model, known_at) for model in models]
             if len(scopes) == 1:

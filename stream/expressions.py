@@ -16,7 +16,7 @@ import numpy as np
 
 from betatrail.stream.errors import InputError, suggest
 from betatrail.stream.kernels.arrays import exponentials, log_ratios, logarithms
-from betatrail.stream.observations import TIME, Floats, column_name, plain_number
+from betatrail.stream.observations import TIME, Floats, column_name, is_code, plain_number
 from betatrail.stream.times import parse_span
 
 LARGEST = 1e100  # beyond this, squares and their sums would overflow
@@ -46,7 +46,7 @@ class Expression:
 def label_code(label: str) -> float:
     """A number stands for itself, and other text for a hash that lies beyond all valid numbers."""
     try:
-        if abs(number := float(label)) <= LARGEST and number_label(number) == label:
+        if abs(number := float(label)) <= LARGEST and number_label(number) == label and not is_code(label):
             return number
     except ValueError:
         pass
@@ -55,7 +55,7 @@ def label_code(label: str) -> float:
 
 
 def number_label(number: float) -> str:
-    return repr(float(number) + 0.0).removesuffix(".0")
+    return str(int(number)) if isinstance(number, int) else repr(float(number) + 0.0).removesuffix(".0")
 
 
 def _compiled(loop: Callable[..., None]) -> Callable[..., Floats]:
@@ -179,6 +179,8 @@ def _build(node: ast.expr, as_label: bool = False) -> Expression:
             if (value := plain_number(label)) is not None and isfinite(value) and label_code(label) != value:
                 raise InputError(f"a cell {label} is the number {number_label(value)}: leave out the quotes.")
             return _constant(label_code(label), text)
+        case ast.Constant(value=int()) if as_label and is_code(text):
+            return _constant(label_code(text), text)
         case ast.Constant(value=str()):
             raise InputError(f"the text {text} can only be compared, with == or !=.")
         case ast.Constant(value=int(number) | float(number)):
@@ -207,6 +209,8 @@ def _can_be_text(node: ast.expr) -> bool:
     match node:
         case ast.Name() | ast.Attribute() | ast.Constant(value=str()):
             return True
+        case ast.Constant(value=int(number)):
+            return is_code(str(number))
         case ast.Call(func=ast.Name(id="lag" | "text"), args=[inner, *_]):
             return _can_be_text(inner)
     return False

@@ -1,13 +1,21 @@
 """How an input's columns map to observations."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from betatrail.stream.errors import suggest
 from betatrail.stream.observations import column_name
 from betatrail.stream.settings import Settings
+
+USUAL_NAMES = ("timestamp", "datetime", "time", "date")  # of the time column
+
+
+def _as_key(given: Any) -> Any:
+    if isinstance(given, float | bool):
+        raise ValueError("put this key in quotes, or YAML may change its spelling.")
+    return str(given) if isinstance(given, int) else given
 
 
 def _known_zone(name: str) -> str:
@@ -16,6 +24,7 @@ def _known_zone(name: str) -> str:
     return name
 
 
+Key = Annotated[str, BeforeValidator(_as_key)]
 Column = Annotated[str, AfterValidator(column_name)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
@@ -32,3 +41,14 @@ class Layout(Settings):
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_time_from_id(cls, given: Any) -> Any:
+        if (
+            isinstance(given, dict)
+            and not given.get("time")
+            and column_name(str(given.get("id"))) in USUAL_NAMES
+        ):
+            return given | {"time": given["id"]}
+        return given

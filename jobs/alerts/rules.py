@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from betatrail.stream import expressions
 from betatrail.stream.errors import InputError, suggest
+from betatrail.stream.layout import Key
 from betatrail.stream.learners.base import Formula, Model
 from betatrail.stream.observations import column_name
 from betatrail.stream.settings import Settings
@@ -21,7 +22,7 @@ class Alert(Settings):
         list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)
     ]
     model: str | None = None
-    key: str | None = None
+    key: Key | None = None
     when: Formula | None = None
     change: Span | None = None  # the budget: one false alarm in this span, over all keys
     stale: str | None = None  # a stream

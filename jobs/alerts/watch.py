@@ -88,7 +88,7 @@ class Watch:
         stored = outbox.recall(self.transaction, name, new)
         for key in new:
             head = tracker.before[int(stretch.keys[spans[key].start])]
-            memory = Memory(**stored[key]) if key in stored else None
+            memory = Memory(**stored[key]) if key in stored and head.position else None
             if not memory or (memory.rule, memory.model) != (rule, tracker.model.id):
                 # A rebuild voids all but this: a condition that was reported is not news again.
                 holds = bool(memory and memory.rule == rule and memory.holds)

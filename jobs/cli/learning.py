@@ -212,10 +212,10 @@ def replay(
             fold, stack.enter_context(source), 0 if out == "-" else None if full else replays.KEPT_ROWS
         )
         if target:
-            options.write(run.listing(), out_format, target)
+            options.write(run.listing(then=run.conclude), out_format, target)
         else:
             deque(run.learn(), maxlen=0)
-        run.conclude()
+            run.conclude()
         if out != "-":
             options.show(run.summary(only, tests, level), style, reports.summary)
 

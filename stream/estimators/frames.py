@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.listing import as_array
-from betatrail.stream.observations import EXACT_INTEGERS, TEXT, Ints, plain_number
+from betatrail.stream.observations import EXACT_INTEGERS, TEXT, Ints, plain_number, value_of
 
 
 def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
@@ -32,6 +32,10 @@ def as_cells(name: str, values: Any, rows: int) -> dict[str, Any]:
         name: numbers[places],
         name + TEXT: pa.array([*words, None], pa.string()).take(places % len(numbers)),
     }
+
+
+def as_number(text: str) -> float:
+    return value_of(text) if (number := plain_number(text)) is None else number
 
 
 def _number(value: Any) -> float:

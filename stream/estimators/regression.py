@@ -13,6 +13,7 @@ from river import base
 
 from betatrail.stream.errors import InputError
 from betatrail.stream.estimators.base import Estimator, Length
+from betatrail.stream.estimators.frames import as_number
 from betatrail.stream.expressions import LARGEST
 from betatrail.stream.learners import LEARNERS
 from betatrail.stream.learners.regression import widen
@@ -71,8 +72,9 @@ class RLS(Estimator, base.Regressor):
             is_plain = hypot(*values) <= LARGEST
         except (TypeError, OverflowError):
             is_plain = False
-        if not is_plain:
-            return nan
+        if not is_plain:  # text that `learn_one` would read is read here too
+            read = {name: as_number(value) for name, value in x.items() if isinstance(value, str)}
+            return self.predict_one({**x, **read}) if read else nan
         if stepper := self._stepper or self._quick():
             stepper.load(0.0, nan, *values)  # without a weight, no interval is computed
             stepper.step()

@@ -76,6 +76,8 @@ class Conversion:
             self.timing = Timing(known["time"], known["clock"]) if known["time"] else None
         has_tickers = any(headings.AT in name for name in source.header)
         time_columns = set(self.timing or ()) - {None}
+        if self.timing and layout.id in time_columns - {layout.time} and not only_needed:
+            raise InputError(f"`id` names its time. Set both `time` and `id` to {self.timing.column}.")
         self.labels = {
             KEY: layout.key or (headings.TICKER if has_tickers else None),
             ID: None if layout.id in time_columns else layout.id,

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from betatrail.stream.files import dates, raw
 from betatrail.stream.files.assembly import assemble, time_flaws
 from betatrail.stream.files.objects import to_chunk
-from betatrail.stream.files.timing import CLOCK, USUAL_NAMES, with_clock
-from betatrail.stream.layout import Layout
+from betatrail.stream.files.timing import CLOCK, with_clock
+from betatrail.stream.layout import USUAL_NAMES, Layout
 from betatrail.stream.observations import ID, KEY
 
 
@@ -26,8 +26,7 @@ def read_records(records: Sequence[Any], layout: Layout) -> tuple[pa.Table, dict
         times, micros = pa.array(micros, mask=untimed), np.where(untimed, 0, micros)
     else:
         times = pa.array(micros)
-    id_is_time = layout.id == layout.time or (layout.time is None and layout.id in USUAL_NAMES)
-    labels = {KEY: layout.key, ID: None if id_is_time else layout.id}
+    labels = {KEY: layout.key, ID: None if layout.id == layout.time else layout.id}
     names = [name for name in chunk.columns if name not in (*spent, layout.key, layout.id)]
     notations = dict.fromkeys(names, layout.decimal or "plain")
     table, reasons = assemble(chunk, times, time_flaws(cells, stamps, micros), labels, notations)

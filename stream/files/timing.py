@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from betatrail.stream.files import dates, raw
 from betatrail.stream.files.numbers import MISSING
-from betatrail.stream.layout import Layout
+from betatrail.stream.layout import USUAL_NAMES, Layout
 from betatrail.stream.observations import Bools, Ints
 
-USUAL_NAMES = ("timestamp", "datetime", "time", "date")
 CERTAIN_NAMES = ("timestamp", "datetime", "date_time", "date", "datum", "zeitstempel")
 LIKELY_NAMES = ("time", "zeit", "ts", "t", "ds", "dt", "day", "month", "year", "jahr", "period")
 HINT = re.compile(r"date|datum|time|zeit|epoch|unix|created|(^|_)(ts|at)($|_)")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from betatrail.stream import times
 from betatrail.stream.errors import InputError, suggest
-from betatrail.stream.layout import Column, Layout
+from betatrail.stream.layout import Column, Key, Layout
 from betatrail.stream.settings import Settings
 from betatrail.stream.sources import schedules
 from betatrail.stream.sources.background import Stopped
@@ -71,7 +71,7 @@ class StreamJoin(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     stream: Text
-    key: str = ""
+    key: Key = ""
 
 
 def _partner(given: Any) -> Any:

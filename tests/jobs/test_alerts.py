@@ -9,6 +9,8 @@ import pytest
 from betatrail.jobs.alerts.courier import Courier
 from betatrail.storage import outbox
 from betatrail.stream import times
+from betatrail.stream.files import read_records
+from betatrail.stream.sources.base import Delivery
 from support.alarm_rates import alarms
 from support.loopback import Loopback
 from support.services import eventually
@@ -53,6 +55,16 @@ def test_an_alert_fires_on_entering_its_condition(each_project):
         send(project.configure(), day, y)
         send(project, day, y, who="other")
     assert waiting(project) == [DAYS[1], DAYS[4]]
+
+
+def test_a_key_whose_rows_were_all_retracted_starts_anew(project):
+    advancer = watch(project, when="mean > 5").advancer
+    for day in DAYS[:2]:
+        batch, _ = read_records([{"time": day, "who": "k", "y": 9}], advancer.config.stream("s"))
+        with advancer.database.writing() as transaction:
+            advancer.within(transaction, "s", Delivery([batch]), is_pushed=True)
+        project.run("retract", "s", "--key", "k")
+    assert waiting(project) == [DAYS[0], DAYS[1]]
 
 
 def test_a_condition_can_look_back(project):

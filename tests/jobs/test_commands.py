@@ -103,6 +103,12 @@ def test_a_mistake_gets_one_message(words, message):
     assert message in command("replay", sample.PRICES, *words, ok=False).stderr
 
 
+def test_a_replay_that_learns_nothing_spares_the_earlier_output(tmp_path):
+    (out := tmp_path / "out.parquet").write_text("earlier")
+    command("replay", sample.PRICES, "--target", "log(-dax)", "--out", out, ok=False)
+    assert out.read_text() == "earlier"
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
@@ -129,6 +135,7 @@ def test_a_mistake_gets_one_message(words, message):
         ),
         ("store:\xa0x.db\nlisten: 127.0.0.1:0", "no-break spaces"),
         ("models: {m: {target: y, learner: RLS}}", "Did you mean 'rls'?"),
+        ("models: {m: {target: y}}\nalerts: {a: {model: m, key: 1.10, change: 1y, notify: x}}", "in quotes"),
         ("listen: everywhere", "listen: write an address and a port"),
     ],
 )
@@ -195,6 +202,8 @@ def test_compare_keeps_to_a_span_of_time(project):
     ranking = project.json("compare", "line", "--term", "slope", "--at", end)["ranking"]
     by_key = {row["name"]: row["estimate"] for row in ranking}
     assert by_key == within.groupby("key")["slope"].last().to_dict()
+    for models in (["line"], ["line", "flat"]):
+        assert "no step 2024" in project.run("compare", *models, "--at", 2024, ok=False).stderr
     assert "half_life or window" in project.run("compare", "line", "--from", start, ok=False).stderr
 
 

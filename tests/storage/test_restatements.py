@@ -116,11 +116,35 @@ def test_a_live_stream_sets_aside_a_leap_into_the_future(each_project):
         moments = pd.Timestamp(now()) + pd.to_timedelta(days, "D")
         return project.push("s", [{"time": time.isoformat(), "who": "k", "y": 1} for time in moments])
 
-    push(-0.1)
+    push(-30)
     assert push(3650, 0, 8).row_reasons == dict.fromkeys([0, 2], "its time lies over a week in the future")
     assert project.store.summary("m")["n"] == 2
     # A simulation may run on past the present.
-    assert [push(*days).counts["accepted"] for days in [(6, 12, 18), (400,)]] == [3, 1]
+    assert [push(*days).counts["accepted"] for days in [(6, 12, 18), (400,), (24,)]] == [3, 0, 1]
+
+
+def test_a_long_file_may_run_through_the_present(project, monkeypatch):
+    monkeypatch.setattr("betatrail.jobs.ingest.BATCH_ROWS", 200)
+    hours = pd.date_range(pd.Timestamp(now()) - pd.Timedelta("2D"), periods=1000, freq="h")
+    project.configure(streams={"s": EVENTS}, models={"m": MEAN})
+    assert project.ingest("s", {"time": hours, "who": "k", "y": 1}).stdout == "s: 1,000 accepted.\n"
+
+
+def test_a_row_that_is_set_aside_for_its_time_retracts_nothing(numbered):
+    rows = ROWS[:9].assign(who="k", time=pd.date_range(end=now(), periods=9, freq="min"))
+    numbered.ingest("s", rows)
+    misdated = rows.assign(time=rows["time"].mask(rows["number"] == 4, rows["time"] + pd.Timedelta("365D")))
+    assert numbered.ingest("s", misdated, "--replace").stdout == "s: 8 duplicate, 1 set aside.\n"
+    assert_folds(numbered, rows)
+
+
+def test_an_id_alone_may_name_the_time(project):
+    project.configure(streams={"s": {"source": "push", "id": "Date"}}, models={"m": MEAN})
+    project.ingest("s", "date,y\n2024-01-01,1\n2024-01-02,2\n")
+    assert project.push("s", [{"date": "2024-01-02", "y": 5}]).counts["corrected"] == 1
+    assert project.store.history("m")["mean"].tolist() == [1, 3]
+    project.configure(streams={"t": {"source": "push", "id": "tag"}}, models={})
+    assert "`time` and `id` to tag" in project.ingest("t", "tag,y\n2024-01-01,1\n", ok=False).stderr
 
 
 def test_a_rewind_folds_only_its_own_key_from_the_last_checkpoint(numbered, monkeypatch):
