@@ -118,7 +118,7 @@ class _Step:
         alerts, first_seqs = advancer.config.alerts, self.ledger.first_seqs
         self.watch = Watch(transaction, alerts, first_seqs, is_pushed)
         self.rejects = list(delivery.rejects)
-        self.has_misfits = False
+        self.lacks_rows = bool(self.rejects)  # some of the input never reached the log
         self.set_aside: list[_Unused] = []
         self.restated = [np.empty(0, np.int64)]  # the new rows that replace others
 
@@ -129,7 +129,7 @@ class _Step:
         last = None
         for batch in filter(len, self.delivery.batches):
             last = self._log_and_learn(batch)
-        if self.delivery.replace and self.has_misfits:
+        if self.delivery.replace and self.lacks_rows:
             log.warning("Nothing is retracted: the rows set aside might be the ones that seem absent.")
         elif self.delivery.replace:
             report.counts["retracted"] = self.intake.retract_absent()
@@ -161,7 +161,7 @@ class _Step:
     def _log_and_learn(self, batch: pa.Table) -> pa.Table | None:
         """Returns the rows written, with their places in the batch."""
         refusals = misfits(self.ledger, self.stream, batch)
-        self.has_misfits |= bool(refusals)
+        self.lacks_rows |= bool(refusals)
         fates = np.full(len(batch), Fate.REFUSED, np.int8)
         places, rows = np.delete(np.arange(len(batch)), list(refusals)), None
         if len(places):

@@ -1,6 +1,5 @@
 """Stores a file's rows and learns them."""
 
-import logging
 import time
 from collections.abc import Iterable, Iterator
 
@@ -19,7 +18,6 @@ from betatrail.stream.sources.base import Delivery
 from betatrail.stream.sources.settings import Stream, YahooStream
 from betatrail.stream.times import parse_span
 
-log = logging.getLogger(__name__)
 TICK = 0.2  # seconds between the commits of a paced ingest
 
 
@@ -45,10 +43,8 @@ def ingest(
         batches = counted(
             (_keyed(batch, stream, key) for batch in prefetched(recording.batches(BATCH_ROWS))), advance
         )
-        if replace and recording.rejects:
-            log.warning("Nothing is retracted: the unreadable rows might be the ones that seem absent.")
         if not speed:
-            delivery = Delivery(batches, {}, recording.rejects, (), True, replace and not recording.rejects)
+            delivery = Delivery(batches, {}, recording.rejects, (), True, replace)
         else:
             delivery = Delivery(rejects=recording.rejects)
         total = advancer.advance(name, delivery)

@@ -126,9 +126,8 @@ def _by_key(batch: pa.Table) -> tuple[list[str], pa.Table, Pieces]:
     """The keys in order of name, the batch in learning order, and a piece for each key."""
     if batch[TIME].null_count:
         batch = with_column(batch, TIME, np.arange(len(batch)))
-    if (
-        ID not in batch.column_names and pc.max(pc.binary_length(batch[KEY])).as_py() == 0
-    ):  # the stream has no keys
+    has_no_keys = pc.max(pc.binary_length(batch[KEY])).as_py() == 0
+    if has_no_keys and ID not in batch.column_names:
         return [""], batch, Pieces.of_keys([len(batch)])
     encoded = batch[KEY].combine_chunks().dictionary_encode()
     names = encoded.dictionary.to_pylist()

@@ -194,6 +194,17 @@ def unknown_column(
     return f"{own.name} has no column {column!r}. {suggest(column, sorted(known))}"
 
 
+def chosen_keys(
+    connection: sa.Connection, stream: StreamRecord, names: Sequence[str] | None
+) -> dict[str, int]:
+    """As `key_ids`, for names that a user gave."""
+    keys = key_ids(connection, stream.id, names)
+    for name in set(names or ()) - keys.keys():
+        advice = suggest(name, key_ids(connection, stream.id))
+        raise NotFoundError(f"The stream {stream.name} has no key {name!r}. {advice}")
+    return keys
+
+
 def key_ids(connection: sa.Connection, stream_id: int, names: Sequence[str] | None = None) -> dict[str, int]:
     """In order of name."""
     keys = schema.keys

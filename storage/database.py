@@ -161,7 +161,7 @@ class Transaction:
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """An exception undoes what was written inside. SQLAlchemy's own costs ten times as much."""
+        """An exception undoes what was written inside. The driver's cursor is quicker than SQLAlchemy."""
         cursor = self.connection.connection.cursor()
         cursor.execute("SAVEPOINT part")
         try:

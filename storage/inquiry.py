@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betatrail.storage.log import SEQ
-from betatrail.storage.recall import At, Recall, bounds
+from betatrail.storage.recall import At, Recall, bounds, require_step
 from betatrail.storage.scope import Scope
 from betatrail.stream.errors import InputError, NotFoundError, suggest
 from betatrail.stream.inference import comparison
@@ -64,7 +64,7 @@ def compare_keys(
 ) -> dict[str, Any]:
     recall = Recall(scope)
     fold, states = recall.fold, recall.each(at)
-    _check_step(scope, at)
+    _check_step(recall, at)
     if keys:
         states = {key: recall.one(key, at)[1].state for key in keys}
     if not fold.terms:
@@ -100,7 +100,7 @@ def compare_models(
         raise InputError(
             f"Compare different models of one target; these forecast {' and '.join(sorted(subjects))}."
         )
-    _check_step(scopes[0], at)
+    _check_step(recalls[scopes[0].model.name], at)
     numbers = list(scopes[0].keys(list(keys) or None).values())
     rows = pd.concat(
         {name: _verdicts(recall, numbers, start, at) for name, recall in recalls.items()},
@@ -123,13 +123,10 @@ def compare_models(
     return {"compared": "models", "by": by, **ranked}
 
 
-def _check_step(scope: Scope, at: At) -> None:
-    """So that a year is not taken for a step."""
-    if (step := bounds(at)[1]) != LATEST:
-        recall = Recall(scope)
-        last = max((int(recall.fold.header(state)[STEP]) for state in recall.each().values()), default=0)
-        if last < step:
-            raise InputError(f"There is no step {step}: the last is {last}.")
+def _check_step(recall: Recall, at: At) -> None:
+    if bounds(at)[1] != LATEST:
+        steps = (int(recall.fold.header(state)[STEP]) for state in recall.each().values())
+        require_step(at, max(steps, default=0))
 
 
 def _verdicts(recall: Recall, keys: list[int], start: Moment | None, at: At) -> pd.DataFrame:

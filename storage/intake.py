@@ -19,7 +19,7 @@ from betatrail.storage.ledger import Key, Ledger
 from betatrail.storage.log import KEY_ID, SEQ, Log
 from betatrail.storage.screening import is_live, new_fields
 from betatrail.stream import times
-from betatrail.stream.errors import InputError, NotFoundError, suggest
+from betatrail.stream.errors import InputError
 from betatrail.stream.expressions import Input
 from betatrail.stream.observations import (
     ID,
@@ -36,7 +36,7 @@ from betatrail.stream.observations import (
 from betatrail.stream.sources.base import Retraction
 from betatrail.stream.times import EARLIEST, LATEST
 
-ZERO = pa.scalar(0.0)
+ZERO = pa.scalar(0.0)  # made once, since that takes longer than adding it
 ARRIVAL = "_arrival"  # a written row's place in the batch that brought it
 
 
@@ -108,14 +108,12 @@ class Intake:
 
     def retract(self, chosen: Retraction) -> int:
         self.transaction.require_alone()  # the rows are read before their keys are known
-        stored = catalog.key_ids(self.transaction.connection, self.stream.id)
-        for name in set(chosen.keys) - stored.keys():
-            raise NotFoundError(f"{self.stream.name} has no key {name!r}. {suggest(name, stored)}")
+        stored = catalog.chosen_keys(self.transaction.connection, self.stream, chosen.keys or None)
         if chosen.ids and not self.log.has_ids:
             raise InputError(
                 f"The rows of {self.stream.name} are told apart by time or content. Use --from and --to."
             )
-        names = {number: name for name, number in stored.items() if not chosen.keys or name in chosen.keys}
+        names = {number: name for name, number in stored.items()}
         by_key = defaultdict(list)
         for page in self._places.pages(sorted(names), chosen.since, chosen.until):
             rows = page.filter(pc.is_in(page[ID], pa.array(chosen.ids))) if chosen.ids else page

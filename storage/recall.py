@@ -48,8 +48,7 @@ class Recall:
             )
         for name, number in keys.items():
             if (found := self.at(number, at, rows)).head.step:
-                if (step := bounds(at)[1]) != LATEST and found.head.step < step:
-                    raise InputError(f"There is no step {step}: the last is {found.head.step}.")
+                require_step(at, found.head.step)
                 return name, found
         when = "yet" if at is None and self.scope.is_present else "by then"
         of_key = f" of {key}" if key else ""
@@ -139,6 +138,12 @@ class Recall:
         return checkpoints.latest(
             self.connection, self.model.id, key, by, bound - (by == "step"), self.scope.horizon
         )
+
+
+def require_step(at: At, last: int) -> None:
+    """So that a year is not taken for a step."""
+    if last < (step := bounds(at)[1]) < LATEST:
+        raise InputError(f"There is no step {step}: the last is {last}.")
 
 
 def bounds(at: At) -> tuple[int, int]:

@@ -31,8 +31,4 @@ class Scope:
         if wanted is None:
             return catalog.key_ids(self.connection, self.stream.id)
         names = [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
-        keys = catalog.key_ids(self.connection, self.stream.id, names)
-        for name in set(names) - keys.keys():
-            advice = suggest(name, self.keys(None))
-            raise NotFoundError(f"The stream {self.stream.name} has no key {name!r}. {advice}")
-        return keys
+        return catalog.chosen_keys(self.connection, self.stream, names)

@@ -11,7 +11,7 @@ from betatrail.stream.observations import TIME, cell_columns
 
 MOST_FIELDS = 1_500  # PostgreSQL allows 1,600 columns
 LONGEST_LEAP = 7 * times.DAY  # into the future
-PROMPT = times.DAY // 24
+PROMPT = times.DAY // 24  # a row that comes this near its own time shows a live stream
 
 
 def misfits(ledger: Ledger, stream: StreamRecord, batch: pa.Table) -> dict[int, str]:

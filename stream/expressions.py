@@ -45,11 +45,9 @@ class Expression:
 
 def label_code(label: str) -> float:
     """A number stands for itself, and other text for a hash that lies beyond all valid numbers."""
-    try:
-        if abs(number := float(label)) <= LARGEST and number_label(number) == label and not is_code(label):
-            return number
-    except ValueError:
-        pass
+    number = plain_number(label)
+    if number is not None and abs(number) <= LARGEST and number_label(number) == label:
+        return number
     digest = hashlib.blake2b(label.encode(), digest_size=8).digest()
     return (1 + (int.from_bytes(digest) >> 12) / 2**52) * 2.0**600
 

@@ -6,7 +6,7 @@ should verify on another machine. These call the C library.
 
 import math
 
-from betatrail.stream.kernels.compiler import kernel
+from betatrail.stream.kernels.compiler import inline, kernel
 from betatrail.stream.observations import Floats, Ints
 
 
@@ -22,12 +22,17 @@ def exponentials(values: Floats, out: Floats) -> None:
         out[i] = math.exp(values[i])
 
 
+@inline
+def log_ratio(new: float, old: float, difference: float) -> float:
+    """Near values have an exact difference, where their ratio would lose digits to 1."""
+    change = difference / old
+    return math.log1p(change) if abs(change) < 0.5 else math.log(new / old)
+
+
 @kernel
 def log_ratios(new: Floats, old: Floats, out: Floats) -> None:
     for i in range(len(out)):
-        # The difference of near values is exact, where their ratio would lose digits to 1.
-        change = (new[i] - old[i]) / old[i]
-        out[i] = math.log1p(change) if abs(change) < 0.5 else math.log(new[i] / old[i])
+        out[i] = log_ratio(new[i], old[i], new[i] - old[i])
 
 
 @kernel

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from betatrail.stream.kernels.arrays import log_ratio
 from betatrail.stream.kernels.compiler import inline, routine, special_function
 from betatrail.stream.kernels.lanes import LANES, Address, exceeds, load, spread, store, total
 
@@ -48,12 +49,6 @@ def student_quantile(dof: float, tail: float, z: float) -> float:
     return z * (1 + step * (first + step * (second + step * (third + step * fourth))))
 
 
-@inline
-def _log_share(value: float, gap: float, whole: float) -> float:
-    """log(value / whole), where `gap` is their difference without its rounding."""
-    return math.log1p(gap / whole) if abs(gap) < whole / 2 else math.log(value / whole)
-
-
 @routine
 def count_log_mass(count: float, mean: float, excess: float) -> float:
     """A negative binomial whose variance is mean·(1 + excess)."""
@@ -69,7 +64,7 @@ def count_log_mass(count: float, mean: float, excess: float) -> float:
     # Stirling's series, arranged so that the large terms cancel before they are rounded.
     trials, gap = size + count, (count - mean) / (1 + excess)
     failures = trials / (1 + excess)
-    fit = count * _log_share(failures * excess, -gap, count) + size * _log_share(failures, gap, size)
+    fit = count * log_ratio(failures * excess, count, -gap) + size * log_ratio(failures, size, gap)
     remainder = _stirling_remainder(trials) - _stirling_remainder(size) - _stirling_remainder(count)
     return fit + remainder - 0.5 * math.log(2 * math.pi * count * trials / size)
 

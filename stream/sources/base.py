@@ -66,7 +66,8 @@ class Delivery:
     # Rows without an id may have come before, so match them by content and occurrence number.
     # The batches must then be in time order, with no time split between two of them.
     may_repeat: bool = False
-    # Retract the stored rows that the batches lack, within each key's time span in them.
+    # Retract the stored rows that the batches lack, within each key's time span in them; but
+    # none if any input was rejected.
     replace: bool = False
     retraction: Retraction | None = None
 
